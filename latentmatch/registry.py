@@ -1,0 +1,42 @@
+"""Names that resolve to parts, with errors that list the valid choices."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, TypeVar
+
+Part = TypeVar("Part")
+
+
+def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    """Raise a `ValueError` that names the argument, its value and the valid choices."""
+    if not (isinstance(value, str) and value in choices):
+        valid = ", ".join(map(repr, choices)) or "none"
+        raise ValueError(f"Unknown {argument} {value!r}. Valid choices: {valid}.")
+
+
+class Registry(Generic[Part]):
+    """A table of named factories for one kind of part."""
+
+    def __init__(self, kind: str, factories: Mapping[str, Callable[..., Part]]) -> None:
+        self.kind = kind
+        self.factories = dict(factories)
+
+    def names(self) -> list[str]:
+        """Every name that `make` accepts."""
+        return list(self.factories)
+
+    def register(self, name: str, factory: Callable[..., Part]) -> None:
+        """Give a class or function of your own a name. A name in use is refused."""
+        if name in self.factories:
+            raise ValueError(f"The {self.kind} name {name!r} is taken.")
+        self.factories[name] = factory
+
+    def make(self, name: str, /, *args: Any, **options: Any) -> Part:
+        """Build the part called `name`. An unknown name or option is a `ValueError`."""
+        check_choice(self.kind, name, self.factories)
+        factory = self.factories[name]
+        accepted = list(inspect.signature(factory).parameters.values())[len(args) :]
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in accepted):
+            for option in options:
+                check_choice(f"{name!r} option", option, [p.name for p in accepted])
+        return factory(*args, **options)
