@@ -2,24 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import torch
-from sklearn.utils import check_scalar
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from .randomness import seeded
-from .registry import Registry
+from .registry import Registry, check_count, check_positive
 
 __all__ = ["Gaussian", "Mixture", "Prior", "Sphere", "TorchPrior", "Uniform", "make", "names"]
-
-
-def _positive(name: str, value: float) -> float:
-    if not (isinstance(value, Real) and 0 < value < math.inf):
-        raise ValueError(f"{name} must be a positive number, got {value!r}.")
-    return float(value)
 
 
 class Prior(nn.Module):
@@ -35,8 +27,8 @@ class Prior(nn.Module):
 
     def __init__(self, dim: int, std: float = 1.0, mean: Tensor | None = None) -> None:
         super().__init__()
-        self.dim = int(check_scalar(dim, "dim", Integral, min_val=1))
-        self.std = _positive("std", std)
+        self.dim = check_count("dim", dim)
+        self.std = check_positive("std", std)
         self.register_buffer("mean", torch.zeros(dim) if mean is None else mean, persistent=False)
 
     def sample(self, n: int) -> Tensor:
@@ -92,7 +84,7 @@ class Uniform(Prior):
     """Uniform on the cube `[low, high]^dim`."""
 
     def __init__(self, dim: int, low: float = -1.0, high: float = 1.0) -> None:
-        std = _positive("high - low", high - low) / math.sqrt(12)
+        std = check_positive("high - low", high - low) / math.sqrt(12)
         super().__init__(dim, std)
         self.mean += (low + high) / 2
         self.low, self.high = float(low), float(high)
@@ -108,7 +100,7 @@ class Sphere(Prior):
     """Uniform on the unit sphere in `dim` dimensions. The model gives its codes unit length."""
 
     def __init__(self, dim: int) -> None:
-        super().__init__(dim, check_scalar(dim, "A sphere's dim", Integral, min_val=2) ** -0.5)
+        super().__init__(dim, check_count("A sphere's dim", dim, 2) ** -0.5)
 
     def sample(self, n: int) -> Tensor:
         return self.project(self._empty(n).normal_())
@@ -140,8 +132,8 @@ class Mixture(Prior):
         means: Sequence[Sequence[float]] | Tensor | None = None,
         weights: Sequence[float] | Tensor | None = None,
     ) -> None:
-        width = _positive("component_std", component_std)
-        check_scalar(n_components, "n_components", Integral, min_val=1)
+        width = check_positive("component_std", component_std)
+        check_count("n_components", n_components)
         centres = 6 * width * _layout(n_components, dim) if means is None else means
         centres = torch.as_tensor(centres, dtype=torch.float32).clone()
         if centres.ndim != 2 or centres.shape[1] != dim:

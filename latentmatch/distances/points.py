@@ -1,0 +1,74 @@
+"""What the distances share: checked inputs, squared distances and ready-made gradients."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..precision import at_least_float32, full_precision
+
+Distance = TypeVar("Distance", bound=Callable[..., Tensor])
+
+
+def distance(function: Distance) -> Distance:
+    """Hand `function` its sets `z` and `y` checked, in one float type, with autocast off."""
+    takes_y = "y" in function.__annotations__
+
+    @wraps(function)
+    def checked(z: Any, *args: Any, **options: Any) -> Tensor:
+        z = _as_points("z", z)
+        if takes_y and (args or "y" in options):
+            y, args = (args[0], args[1:]) if args else (options.pop("y"), ())
+            if y is not None:
+                y = _as_points("y", y)
+                if y.shape[1] != z.shape[1]:
+                    raise ValueError(f"z has {z.shape[1]} columns but y has {y.shape[1]}.")
+                if y.dtype != z.dtype:
+                    z, y = z.double(), y.double()
+            args = (y, *args)
+        with full_precision(z.device):
+            return function(z, *args, **options)
+
+    return cast(Distance, checked)
+
+
+def _as_points(name: str, points: Any) -> Tensor:
+    points = at_least_float32(torch.as_tensor(points))
+    if points.ndim != 2 or 0 in points.shape:
+        raise ValueError(f"{name} must hold points of shape (n, d), got {tuple(points.shape)}.")
+    return points
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """`|a_i - b_j|^2` by one matrix product. Centre the sets first, or offsets cost digits."""
+    norms = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2)
+    product = torch.addmm if a.ndim == 2 else torch.baddbmm
+    return product(norms, a, b.mT, alpha=-2).clamp_min_(0)
+
+
+def needs_gradient(points: Tensor) -> bool:
+    return points.requires_grad and torch.is_grad_enabled()
+
+
+def with_gradients(value: Tensor, *pairs: tuple[Tensor, Tensor | None]) -> Tensor:
+    """Attach to `value` its gradient in each of the `(points, gradient)` pairs that has one.
+
+    Nothing of size `n x m` is then kept for the backward pass.
+    """
+    known = [(points, gradient) for points, gradient in pairs if gradient is not None]
+    return _Attach.apply(value, [gradient for _, gradient in known], *(p for p, _ in known))
+
+
+class _Attach(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *points: Tensor) -> Tensor:
+        ctx.save_for_backward(*gradients)
+        return value.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(upstream * gradient for gradient in ctx.saved_tensors)

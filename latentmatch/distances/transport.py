@@ -1,0 +1,193 @@
+"""Optimal transport with the cost `|x - y|^2`, entropic and exact."""
+
+import math
+import warnings
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from ..registry import check_count, check_positive
+from .points import distance, squared_distances, with_gradients
+
+MAX_ENTROPIC_PAIRS = 2**27  # half a gigabyte for each float32 matrix
+MAX_EXACT_PAIRS = 2**24  # the solver's time grows about as the cube of the points
+# A floor under the Gibbs kernel keeps the scalings finite and away from denormal numbers.
+LOWEST_EXPONENT = -40.0
+ROUND = 10  # scaling iterations between two absorptions into the potentials
+
+
+@distance
+def sinkhorn(
+    z: Tensor,
+    y: Tensor,
+    eps: float | None = None,
+    debias: bool = True,
+    tol: float | None = None,
+    max_iter: int = 5000,
+) -> Tensor:
+    """Sinkhorn divergence, `OT(z, y) - OT(z, z) / 2 - OT(y, y) / 2` (Feydy et al. 2019).
+
+    `OT` is the least `<P, C> + eps KL(P | uniform)` over plans `P`, with `C = |x - y|^2`, so the
+    result tends to `W_2^2` as `eps` falls. It is below zero by at most `tol * eps` and rounding.
+
+    Args:
+        z: Shape `(n, d)`.
+        y: Shape `(m, d)`. No set may be so large that its pairs exceed `2^27` (11,585 points).
+        eps: The blur, in units of the cost. By default `0.4 sqrt(d)`.
+        debias: Subtract the two self terms.
+        tol: Stop when this share of the mass is misplaced: 1e-3 in float32, 1e-7 in float64.
+        max_iter: Stop here in any case, with a `ConvergenceWarning` that says how far it got.
+
+    Example:
+        >>> z = torch.randn(50, 2)
+        >>> round(sinkhorn(z, z + torch.tensor([3.0, 4.0])).item(), 2)
+        25.0
+    """
+    eps = 0.4 * math.sqrt(z.shape[1]) if eps is None else check_positive("eps", eps)
+    tol = (1e-7 if z.dtype == torch.float64 else 1e-3) if tol is None else tol
+    _check_size(max(len(z), len(y)) ** 2 if debias else len(z) * len(y), MAX_ENTROPIC_PAIRS)
+
+    def transport(a: Tensor, b: Tensor) -> Tensor:
+        with torch.no_grad():
+            cost, shift = _centred_cost(a, b)
+            value, plan = _solve(cost, eps, tol, check_count("max_iter", max_iter), a is b)
+        return _attach(value + shift, plan, a, b)
+
+    value = transport(z, y)
+    return value - (transport(z, z) + transport(y, y)) / 2 if debias else value
+
+
+@distance
+def exact_transport(z: Tensor, y: Tensor, p: int = 2) -> Tensor:
+    """`W_p^p` between `(n, d)` and `(m, d)`, `p` being 1 or 2, by POT's solver on the host.
+
+    Past `2^24` pairs (4,096 points a side) it is refused.
+    """
+    if p not in (1, 2):
+        raise ValueError(f"p must be 1 or 2, got {p}.")
+    _check_size(len(z) * len(y), MAX_EXACT_PAIRS)
+    with torch.no_grad():
+        centre = y.mean(0)
+        cost = squared_distances((z - centre).double(), (y - centre).double()).pow(p / 2)
+        plan = _exact_plan(cost).to(z)
+    rows, columns = plan.nonzero(as_tuple=True)
+    return torch.linalg.vector_norm(z[rows] - y[columns], dim=1).pow(p) @ plan[rows, columns]
+
+
+@distance
+def half_batch_transport(z: Tensor, y: Tensor, eps: float, iterations: int = 20) -> Tensor:
+    """`(OT(z1, y1) + OT(z2, y2) - OT(z1, z2) - OT(y1, y2)) / 2` over the halves of two batches.
+
+    Between batches, `sinkhorn` is lowest for codes that are too narrow: 0.3 of the prior's width
+    at `d = 64`. With self terms from independent halves (Salimans et al. 2018) the expected
+    value and gradient are zero when both follow one distribution. One value can be negative.
+
+    Args:
+        z: Shape `(n, d)`, in random order, with `n >= 2`. An odd last row is left out.
+        y: Shape `(n, d)`.
+        eps: The blur as in `sinkhorn`, or 0 for exact transport on the host.
+        iterations: A fixed count, so that nothing is read back from the device.
+    """
+    if len(z) != len(y) or len(z) < 2:
+        raise ValueError(f"The sets need one size of at least 2, got {len(z)} and {len(y)}.")
+    half = len(z) // 2
+    _check_size(4 * half**2, MAX_ENTROPIC_PAIRS if eps else MAX_EXACT_PAIRS)
+    z1, z2, y1, y2 = (x[start : start + half] for x in (z, y) for start in (0, half))
+    a, b = torch.stack([z1, z2, z1, y1]), torch.stack([y1, y2, z2, y2])
+    with torch.no_grad():
+        cost, shift = _centred_cost(a, b)
+        if eps:
+            eps = check_positive("eps", eps)
+            f = cost.amin(2, keepdim=True)
+            g = cost.sub_(f).amin(1, keepdim=True)
+            gibbs = cost.sub_(g).mul_(-1 / eps).clamp_min_(LOWEST_EXPONENT).exp_()
+            u, v = _scale(gibbs, check_count("iterations", iterations))
+            values = (f.mT + g + eps * (u * v * half).log()).mean((1, 2))
+            plans = gibbs.mul_(u.mT / half).mul_(v)
+        else:
+            plans = torch.stack([_exact_plan(one) for one in cost]).to(z)
+            values = (plans * cost).sum((1, 2))
+        plans[2:].neg_()
+        values = values + shift
+    return _attach(values[:2].sum() - values[2:].sum(), plans, a, b) / 2
+
+
+def _check_size(pairs: int, limit: int) -> None:
+    if pairs > limit:
+        raise ValueError(
+            f"Transport over {pairs:,} pairs is past the limit of {limit:,}. Use smaller "
+            "batches, or the sliced distance or MMD, whose memory grows only with the points."
+        )
+
+
+def _centred_cost(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    # A shift adds its square to the value and leaves the plan alone, so solve without it.
+    mean_a, mean_b = a.mean(-2, keepdim=True), b.mean(-2, keepdim=True)
+    return squared_distances(a - mean_a, b - mean_b), (mean_a - mean_b).square().sum((-2, -1))
+
+
+def _scale(gibbs: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """Row vectors `u`, `v` for which the rows of `u_i K_ij v_j` sum to 1 and its columns agree."""
+    n, m = gibbs.shape[-2:]
+    transposed = gibbs.mT.contiguous()  # a row vector times a matrix is the fast product
+    u = gibbs.sum(2).unsqueeze(1).reciprocal_()
+    for _ in range(iterations):
+        v = torch.bmm(u, gibbs).reciprocal_()
+        if n != m:
+            v *= n / m
+        u = torch.bmm(v, transposed).reciprocal_()
+    return u, v
+
+
+def _solve(cost: Tensor, eps: float, tol: float, max_iter: int, same: bool) -> tuple[Tensor, Tensor]:
+    """The entropic value and plan. The blur falls to `eps` by halves, each a start for the next."""
+    n, m = cost.shape
+    if not math.isfinite(largest := float(cost.max())):
+        return cost.new_tensor(math.nan), torch.full_like(cost, math.nan)
+    f, g = cost.new_zeros(n, 1), cost.new_zeros(1, m)
+    if same:
+        cost.diagonal().zero_()
+    blur, done = eps if same else max(eps, largest / 16), 0
+    # Potentials in float32 are only so exact, which puts a floor under the error.
+    tol = max(tol, torch.finfo(cost.dtype).eps * largest / eps)
+    while True:
+        gibbs = (f - cost).add_(g).div_(blur).clamp_min_(LOWEST_EXPONENT).exp_()
+        if same:  # the averaged update converges in a few steps, the alternating one slowly
+            u = torch.ones_like(g)
+            for _ in range(ROUND):
+                u = (u / (u @ gibbs)).sqrt_()
+            v = u
+        else:
+            u, v = (scaling[0] for scaling in _scale(gibbs[None], ROUND))
+        f, g = f + blur * u.log().T, g + blur * v.log()
+        error = float(((u @ gibbs) * v / n - 1 / m).abs().sum())
+        done += ROUND
+        if blur > eps:
+            blur = max(eps, blur / 2) if error < 0.03 or done >= max_iter else blur
+        elif error <= tol or done >= max_iter:
+            break
+    if error > max(tol, 1e-3):
+        message = f"Sinkhorn left {error:.1e} of the mass misplaced. Raise eps or max_iter."
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    return f.mean() + g.mean() + eps * math.log(m), gibbs.mul_(u.T / n).mul_(v)
+
+
+def _exact_plan(cost: Tensor) -> Tensor:
+    import ot
+
+    cost = cost.double().cpu()
+    if not cost.isfinite().all():
+        return torch.full_like(cost, math.nan)
+    scaled = (cost / cost.max().clamp_min(1e-300)).numpy()  # the solver's tolerance is absolute
+    return torch.from_numpy(ot.emd([], [], scaled, numItermax=10**8))
+
+
+def _attach(value: Tensor, plan: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """By the envelope theorem, the gradient is that of `<P, C>` with the plan held still."""
+    with torch.no_grad():
+        centre = b.mean(-2, keepdim=True)
+        from_a, from_b = a - centre, b - centre
+        gradient_a = 2 * (plan.sum(-1, keepdim=True) * from_a - plan @ from_b)
+        gradient_b = 2 * (plan.sum(-2).unsqueeze(-1) * from_b - plan.mT @ from_a)
+    return with_gradients(value, (a, gradient_a), (b, gradient_b))

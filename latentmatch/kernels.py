@@ -1,0 +1,174 @@
+"""Radial kernels, as functions of the squared distance `t = |x - y|^2`."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev
+from scipy.special import hyp1f1
+from torch import Tensor
+
+from .registry import Registry, check_positive
+
+__all__ = ["IMQ", "RBF", "CramerWold", "Energy", "Kernel", "RationalQuadratic"]
+
+# Below this, exp gives denormal numbers, on which a CPU is many times slower.
+LOWEST_EXPONENT = -60.0
+
+
+class Kernel:
+    """A kernel `k(t)`. A subclass defines `values`, and `values_and_slopes` if it can be faster."""
+
+    def values(self, t: Tensor) -> Tensor:
+        """`k(t)` for every entry."""
+        raise NotImplementedError
+
+    def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        """`k(t)` and `dk/dt` for every entry."""
+        with torch.enable_grad():
+            t = t.detach().requires_grad_()
+            values = self.values(t)
+            return values.detach(), torch.autograd.grad(values.sum(), t)[0]
+
+
+class IMQ(Kernel):
+    """The sum over `a` of `a C / (a C + t)`, with `C = bandwidth^2` (Tolstikhin et al. 2018)."""
+
+    def __init__(
+        self, bandwidth: float, scales: Sequence[float] = (0.1, 0.2, 0.5, 1, 2, 5, 10)
+    ) -> None:
+        self.widths = [scale * check_positive("bandwidth", bandwidth) ** 2 for scale in scales]
+
+    def values(self, t: Tensor) -> Tensor:
+        values = torch.zeros_like(t)
+        for width in self.widths:
+            values.add_((t + width).reciprocal_(), alpha=width)
+        return values
+
+    def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        values, slopes = torch.zeros_like(t), torch.zeros_like(t)
+        for width in self.widths:
+            inverse = (t + width).reciprocal_()
+            values.add_(inverse, alpha=width)
+            slopes.addcmul_(inverse, inverse, value=-width)
+        return values, slopes
+
+
+class RBF(Kernel):
+    """`exp(-t / (2 bandwidth^2))`."""
+
+    def __init__(self, bandwidth: float) -> None:
+        self.bandwidth = check_positive("bandwidth", bandwidth)
+        self.rate = -0.5 / bandwidth**2
+
+    def values(self, t: Tensor) -> Tensor:
+        return (t * self.rate).clamp_min_(LOWEST_EXPONENT).exp_()
+
+    def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        values = self.values(t)
+        return values, values * self.rate
+
+
+class RationalQuadratic(Kernel):
+    """The sum over `a` of `(1 + t / (2 a bandwidth^2))^-a` (Binkowski et al. 2018)."""
+
+    def __init__(
+        self, bandwidth: float = 1.0, shapes: Sequence[float] = (0.2, 0.5, 1, 2, 5)
+    ) -> None:
+        self.rate, self.shapes = 0.5 / check_positive("bandwidth", bandwidth) ** 2, shapes
+
+    def values(self, t: Tensor) -> Tensor:
+        return self.values_and_slopes(t)[0]
+
+    def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        values, slopes = torch.zeros_like(t), torch.zeros_like(t)
+        for shape in self.shapes:
+            base = (t * (self.rate / shape)).add_(1)
+            power = base.log().mul_(-shape).exp_()  # several times faster than pow
+            values.add_(power)
+            slopes.addcdiv_(power, base, value=-self.rate)
+        return values, slopes
+
+
+class Energy(Kernel):
+    """`-sqrt(t) / bandwidth`, whose MMD is the energy distance. Its slope at 0 is taken as 0."""
+
+    def __init__(self, bandwidth: float = 1.0) -> None:
+        self.bandwidth = check_positive("bandwidth", bandwidth)
+
+    def values(self, t: Tensor) -> Tensor:
+        return t.clamp_min(1e-30).sqrt_() / -self.bandwidth
+
+    def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        values = self.values(t)
+        return values, values.reciprocal().mul_(t.sign()).mul_(0.5 / self.bandwidth**2)
+
+
+class CramerWold(Kernel):
+    """`phi(t / (4 variance))` with the exact `phi(s) = 1F1(1/2; dim/2; -s)` (Knop et al. 2020).
+
+    With `w = c / (c + s)`, both `phi / sqrt(w)` and `phi' / w^1.5` are smooth on `0 <= w <= 1`,
+    so a short polynomial gives each of them for every `s`, with no branch.
+    """
+
+    def __init__(self, dim: int, variance: float) -> None:
+        self.dim, self.scale = dim, 4 * check_positive("variance", variance)
+
+    def values(self, t: Tensor) -> Tensor:
+        return self.values_and_slopes(t)[0]
+
+    def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        if self.dim == 1:  # phi is exp(-s), which has no power-law tail
+            return RBF(math.sqrt(self.scale / 2)).values_and_slopes(t)
+        knee, value_terms, slope_terms = _phi_polynomials(self.dim, self.scale, t.dtype)
+        root = (t + knee).rsqrt_()
+        w = root * root
+        x = w.mul(2 * knee).sub_(1)
+        return _horner(value_terms, x).mul_(root), _horner(slope_terms, x).mul_(w).mul_(root)
+
+
+@cache
+def _phi_polynomials(
+    dim: int, scale: float, dtype: torch.dtype
+) -> tuple[float, list[float], list[float]]:
+    c = dim / 2 + 4
+    knee = c * scale
+
+    def fit(order: int, tolerance: float) -> np.ndarray:
+        def smooth(x: np.ndarray) -> np.ndarray:
+            w = (x + 1) / 2
+            return hyp1f1(0.5 + order, dim / 2 + order, c - c / w) / w ** (0.5 + order)
+
+        series = chebyshev.chebtrim(chebyshev.chebinterpolate(smooth, 40), tolerance)
+        return chebyshev.cheb2poly(series)[::-1] * knee ** (0.5 + order)
+
+    # The value is a small difference of sums near 1, so it needs more digits than the slope.
+    value_tolerance, slope_tolerance = (1e-11, 1e-10) if dtype == torch.float64 else (2e-6, 1e-4)
+    slopes = fit(1, slope_tolerance) / (-dim * scale)
+    return knee, fit(0, value_tolerance).tolist(), slopes.tolist()
+
+
+def _horner(terms: list[float], x: Tensor) -> Tensor:
+    total = x * terms[0]
+    for term in terms[1:-1]:
+        total.add_(term).mul_(x)
+    return total.add_(terms[-1])
+
+
+REGISTRY: Registry[Kernel] = Registry(
+    "kernel", {"imq": IMQ, "rbf": RBF, "rq": RationalQuadratic, "energy": Energy}
+)
+
+
+def as_kernel(kernel: str | Kernel, bandwidth: float | None, pair_distance: float) -> Kernel:
+    """A named kernel whose default width suits points `pair_distance` (squared) apart."""
+    if isinstance(kernel, Kernel):
+        if bandwidth is not None:
+            raise ValueError("bandwidth goes with a kernel's name; a Kernel holds its own.")
+        return kernel
+    if bandwidth is None:
+        defaults = {"imq": math.sqrt(pair_distance), "rbf": math.sqrt(pair_distance) / 2}
+        bandwidth = defaults.get(kernel, 1.0)
+    return REGISTRY.make(kernel, bandwidth)
