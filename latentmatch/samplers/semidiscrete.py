@@ -20,6 +20,9 @@ class SemiDiscrete(Sampler):
     a sharp angle lies across the singular set, in another mode, and is left out; `x` is drawn
     again if only the winner remains. The state holds the codes themselves.
 
+    Mixing narrows the draws where codes are sparse: by about 5% for image codes of size 16, but
+    by 40% for codes that fill 64 dimensions evenly.
+
     Args:
         dim: Size of a code.
         max_angle: The sharpest angle to mix across, in radians, between `(z_i, -1)` and
@@ -27,12 +30,13 @@ class SemiDiscrete(Sampler):
             takes in its nearest `sqrt(n) / 2` codes, so tight and diffuse modes are treated alike.
         max_cells: Beyond this many codes, a random subset stands for them all. Time grows with its
             square (the default takes seconds); memory does not, as scores are formed in tiles.
+            The default is 4096, but 256 in one dimension and 1024 in two, where more cells would
+            be too small to settle.
         steps: Adam steps on the heights, each on at least one Sobol point for each cell.
 
     Attributes:
         misplaced_mass: How far the fit converged: `sum_i |volume_i - mass_i| / 2` on fresh points,
-            whose own noise is up to 0.05. Thousands of codes in one or two dimensions leave much
-            more, as their cells are tiny: raise `steps` or lower `max_cells`.
+            whose own noise is up to 0.05. Above 0.1, raise `steps` or lower `max_cells`.
 
     Example:
         >>> sampler = SemiDiscrete(2).fit(torch.randn(50, 2))
@@ -50,13 +54,15 @@ class SemiDiscrete(Sampler):
         self,
         dim: int,
         max_angle: float | None = None,
-        max_cells: int = 4096,
+        max_cells: int | None = None,
         steps: int = 500,
     ) -> None:
         super().__init__(dim, ("codes", "heights", "centres", "max_angles", "misplaced_mass"))
         if not (max_angle is None or (isinstance(max_angle, Real) and max_angle > 0)):
             raise ValueError(f"max_angle must be a positive number or None, got {max_angle!r}.")
         self.max_angle = max_angle
+        if max_cells is None:
+            max_cells = {1: 256, 2: 1024}.get(self.dim, 4096)
         self.max_cells = check_count("max_cells", max_cells, least=2)
         self.steps = check_count("steps", steps)
 

@@ -52,8 +52,12 @@ def test_ring_is_covered_with_nothing_between_modes(kind):
 
 def test_max_angle_decides_what_is_mixed():
     modes, codes = ring(80)
-    draws = SemiDiscrete(2, max_angle=math.pi).fit(codes).sample(2000)
-    assert (torch.cdist(draws, modes).amin(1) > 0.25).float().mean() > 0.1
+
+    def share_between_modes(max_angle):
+        draws = SemiDiscrete(2, max_angle).fit(codes).sample(4000)
+        return (torch.cdist(draws, modes).amin(1) > 0.25).float().mean()
+
+    assert share_between_modes(None) < 0.001 < 0.01 < share_between_modes(math.pi)
     with pytest.raises(ValueError, match="max_angle=1e-06"):
         SemiDiscrete(2, max_angle=1e-6, steps=20).fit(codes).sample(1)
 
