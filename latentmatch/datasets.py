@@ -3,15 +3,15 @@
 import gzip
 import math
 import zlib
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_scalar, gen_batches
+from sklearn.utils import gen_batches
 
 from .randomness import RandomState, as_seed
+from .registry import check_count
 
 __all__ = ["draw_lines", "fashion_mnist", "lines"]
 
@@ -70,7 +70,7 @@ def lines(n: int, random_state: RandomState = None) -> np.ndarray:
         >>> lines(5, random_state=0).shape
         (5, 32, 32)
     """
-    check_scalar(n, "n", Integral, min_val=1)
+    check_count("n", n)
     return draw_lines(np.random.default_rng(as_seed(random_state)).uniform(0, 2 * np.pi, n))
 
 

@@ -1,12 +1,9 @@
 """Paths between codes."""
 
-from numbers import Integral
-
 import torch
-from sklearn.utils import check_scalar
 from torch import Tensor
 
-from .registry import check_choice
+from .registry import check_choice, check_count
 
 METHODS = ("linear", "spherical")
 
@@ -32,7 +29,7 @@ def path(a: Tensor, b: Tensor, steps: int, method: str = "linear") -> Tensor:
         tensor([0.0000, 0.5000, 1.0000])
     """
     check_choice("method", method, METHODS)
-    check_scalar(steps, "steps", Integral, min_val=2)
+    check_count("steps", steps, 2)
     if a.ndim != 2 or a.shape != b.shape:
         shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
         raise ValueError(f"a and b must have the same shape (n, d), got {shapes}.")
