@@ -1,0 +1,241 @@
+"""One way to read arrays, tensors, data frames, datasets and loaders."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import issparse
+from sklearn.utils import check_array
+from torch import Tensor
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    default_collate,
+)
+
+from ..randomness import as_seed, seeded
+
+BLOCK_ENTRIES = 2**20  # small enough to stay in cache, large enough to hide Python's overhead
+MAX_BLOCK_ROWS = 4096
+
+Block = tuple[Tensor, np.ndarray | None]  # rows in their own dtype, and their labels
+
+
+class Source:
+    """Rows and perhaps labels.
+
+    Attributes:
+        n: How many rows `take` can reach; `None` for a stream.
+        resident: Whether the rows are in memory and the same at each reading.
+        batch_size: The one that the user gave their loader.
+    """
+
+    n: int | None = None
+    resident = False
+    batch_size: int | None = None
+
+    def take(self, index: slice | np.ndarray) -> Block:
+        raise NotImplementedError
+
+    def blocks(self, shuffled: bool = False) -> Iterator[Block]:
+        """Every row once, in the data's own order unless a loader's shuffle is allowed."""
+        assert self.n is not None
+        size = min(MAX_BLOCK_ROWS, max(1, BLOCK_ENTRIES // self.take(slice(0, 1))[0].numel()))
+        return (self.take(slice(start, start + size)) for start in range(0, self.n, size))
+
+    def checked_blocks(self) -> Iterator[Block]:
+        """`blocks`, refusing no rows at all, rows of unlike shapes, NaN and infinity."""
+        seen, shape = 0, None
+        for rows, labels in self.blocks():
+            if shape not in (None, rows.shape[1:]):
+                raise ValueError(f"Rows differ in shape: {shape} and {tuple(rows.shape[1:])}.")
+            shape = tuple(rows.shape[1:])
+            if rows.is_floating_point() and not all(map(math.isfinite, rows.aminmax())):
+                row = seen + int(rows.isfinite().flatten(1).all(1).logical_not().nonzero()[0])
+                raise ValueError(f"The input contains NaN or infinity, first in row {row}.")
+            seen += len(rows)
+            yield rows, labels
+        if not seen:
+            raise ValueError("The input has no rows. A stream must start again on each pass.")
+
+
+class _Array(Source):
+    def __init__(self, rows: np.ndarray | Tensor, labels: np.ndarray | None, mapped: bool) -> None:
+        self.rows, self.labels, self.n, self.resident = rows, labels, len(rows), not mapped
+
+    def take(self, index: slice | np.ndarray) -> Block:
+        return _as_rows(self.rows[index]), None if self.labels is None else self.labels[index]
+
+
+class _Indexed(Source):
+    def __init__(self, dataset: Any, labels: np.ndarray | None) -> None:
+        self.dataset, self.labels, self.n = dataset, labels, len(dataset)
+
+    def take(self, index: slice | np.ndarray) -> Block:
+        positions = range(len(self.dataset))[index] if isinstance(index, slice) else index.tolist()
+        rows, labels = _unpack(_collate([self.dataset[i] for i in positions]))
+        return rows, labels if self.labels is None else self.labels[index]
+
+
+class _Stream(Source):
+    def __init__(self, loader: DataLoader, batch_size: int | None) -> None:
+        self.loader, self.batch_size = loader, batch_size
+
+    def blocks(self, shuffled: bool = False) -> Iterator[Block]:
+        loader = self.loader
+        whole = isinstance(loader.sampler, RandomSampler | SequentialSampler)
+        if not shuffled and whole and loader.batch_size is not None:
+            # Results must line up with the dataset, whatever `shuffle` and `drop_last` say.
+            loader = DataLoader(
+                loader.dataset,
+                loader.batch_size,
+                collate_fn=loader.collate_fn,
+                num_workers=loader.num_workers,
+                worker_init_fn=loader.worker_init_fn,
+            )
+        return map(_unpack, loader)
+
+
+def as_source(X: Any, y: Any = None) -> Source:
+    """Wrap `X` without copying it. `y` takes the place of labels that a dataset yields."""
+    if isinstance(X, Source):
+        return X
+    if isinstance(X, Iterator) and not isinstance(X, Dataset):
+        raise TypeError("An iterator can be read only once. Wrap it in an IterableDataset.")
+    labels = None if y is None else as_labels(y)
+    source: Source
+    if isinstance(X, DataLoader | IterableDataset):
+        if y is not None:
+            raise ValueError("y cannot be lined up with a stream. Let it yield (row, label).")
+        if isinstance(X, DataLoader):
+            return _Stream(X, X.batch_size)
+        return _Stream(DataLoader(X, batch_size=256, collate_fn=_collate), None)
+    if isinstance(X, Dataset):
+        source = _Indexed(X, labels)
+    else:
+        source = _Array(_as_array(X), labels, mapped=isinstance(X, np.memmap))
+    if not source.n:
+        raise ValueError("The input has no rows (0 samples).")
+    if labels is not None and len(labels) != source.n:
+        raise ValueError(f"X has {source.n} rows but y has {len(labels)} labels.")
+    return source
+
+
+def read_rows(
+    X: Any, limit: int | None = None, random_state: int = 0
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The checked rows and labels of any container, or a seeded sample of `limit` of them."""
+    sample = Reservoir(limit, as_seed(random_state))
+    with seeded(random_state):
+        for rows, labels in as_source(X).checked_blocks():
+            sample.add(rows, labels)
+    rows, labels = sample.result()
+    return rows.numpy(), labels
+
+
+class Reservoir:
+    """A uniform sample of a stream of blocks, in the stream's order and in bounded memory."""
+
+    def __init__(self, size: int | None, seed: int) -> None:
+        self.size, self.random = size, np.random.default_rng(seed)
+        self.parts: list[tuple[np.ndarray, Block]] = []
+        self.held, self.threshold = 0, 1.0
+
+    def add(self, rows: Tensor, labels: np.ndarray | None) -> None:
+        self._keep(self.random.random(len(rows)), (rows, labels))
+        if self.size is not None and self.held > 2 * self.size:
+            self.result()
+
+    def result(self) -> Block:
+        keys = np.concatenate([keys for keys, _ in self.parts])
+        block = concatenate(block for _, block in self.parts)
+        if self.size is not None and len(keys) > self.size:
+            self.threshold = np.partition(keys, self.size)[self.size]
+        self.parts, self.held = [], 0
+        self._keep(keys, block)
+        return self.parts[0][1]
+
+    def _keep(self, keys: np.ndarray, block: Block) -> None:
+        kept = np.flatnonzero(keys < self.threshold)
+        if len(kept) or not self.parts:
+            rows, labels = select(block, kept)
+            self.parts.append((keys[kept], (rows.cpu(), labels)))
+            self.held += len(kept)
+
+
+def select(block: Block, index: np.ndarray) -> Block:
+    return block[0][index], None if block[1] is None else block[1][index]
+
+
+def concatenate(blocks: Iterable[Block]) -> Block:
+    rows, labels = zip(*blocks, strict=True)
+    return torch.cat(rows), None if labels[0] is None else np.concatenate(labels)
+
+
+def as_labels(y: Any) -> np.ndarray:
+    labels = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
+    return labels[:, 0] if labels.shape[1:] == (1,) else np.atleast_1d(labels)
+
+
+def _as_array(X: Any) -> np.ndarray | Tensor:
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Tensor):
+        X = torch.stack(list(X))
+    if issparse(X) or (isinstance(X, Tensor) and X.layout != torch.strided):
+        raise TypeError("Sparse input is not supported. Pass dense rows, or a Dataset of them.")
+    if np.ma.is_masked(X):
+        raise ValueError("The input has masked entries. Fill or drop them.")
+    plain = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
+    if isinstance(X, Tensor) or plain:
+        return X if isinstance(X, Tensor) else np.asarray(X)
+    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"The input must be numbers, got {array.dtype}.")
+    return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+
+
+def _as_rows(rows: Any) -> Tensor:
+    """A tensor that torch can compute with, in the dtype of `rows` where that is one."""
+    if not isinstance(rows, Tensor):
+        rows = np.asarray(rows)
+        dtype = np.dtype(np.float64) if rows.itemsize > 8 else rows.dtype.newbyteorder("=")
+        rows = np.require(rows, dtype, ["C", "A", "W"])
+        rows = torch.from_numpy(rows.copy() if min(rows.strides, default=0) < 0 else rows)
+    if not 2 <= rows.ndim <= 4 or 0 in rows.shape[1:] or rows.is_complex():
+        raise ValueError(
+            "Expected real rows (n, features) or images (n, H, W) or (n, C, H, W), got "
+            f"{rows.dtype} of shape {tuple(rows.shape)}. Reshape your data."
+        )
+    return rows.detach().to(_WIDER.get(rows.dtype, rows.dtype)).contiguous()
+
+
+_WIDER = {
+    torch.bool: torch.int8,
+    torch.uint16: torch.int32,
+    torch.uint32: torch.int64,
+    torch.uint64: torch.int64,
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+}
+
+
+def _collate(items: list[Any]) -> Any:
+    """Stack a dataset's items. A list of plain numbers is a row, not a (row, label) pair."""
+    if isinstance(items[0], list | tuple) and not np.isscalar(items[0][0]):
+        return [_collate(list(field)) for field in list(zip(*items, strict=True))[:2]]
+    return default_collate(items) if isinstance(items[0], Tensor | Mapping) else np.array(items)
+
+
+def _unpack(batch: Any) -> Block:
+    if isinstance(batch, Mapping):
+        raise TypeError(
+            f"The data yields dicts with keys {list(batch)}. Yield a row or (row, label)."
+        )
+    if not isinstance(batch, list | tuple):
+        return _as_rows(batch), None
+    labelled = len(batch) > 1 and isinstance(batch[1], Tensor | np.ndarray | list | tuple)
+    return _as_rows(batch[0]), as_labels(batch[1]) if labelled else None

@@ -1,0 +1,129 @@
+"""A critic with its loss, its penalty and its optimiser."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from .. import distributed
+from ..adam import Adam
+from ..precision import at_least_float32, full_precision
+from ..registry import check_positive
+from .losses import Loss
+from .penalties import Penalty
+
+
+class Adversary(nn.Module):
+    """One side of a GAN. `update` trains the critic; a call gives the generator's loss.
+
+    Outside `update` the critic is frozen and in eval mode, so the generator's gradient never
+    reaches it, and an optimiser or DDP around the whole model passes it by. Its optimiser's state
+    is part of `state_dict`. Across processes its gradients are averaged.
+
+    Args:
+        critic: Maps `n` points to shape `(n,)` or `(n, 1)`, or to features if the loss reads any.
+        loss: The game.
+        penalty: A penalty or a constraint.
+        lr: Adam's rate.
+        betas: Adam's decays. A first one of 0 gives RMSprop.
+
+    Example:
+        >>> from latentmatch.gan import GradientPenalty, Wasserstein
+        >>> adversary = Adversary(nn.Linear(2, 1), Wasserstein(), GradientPenalty())
+        >>> real, fake = torch.randn(64, 2), torch.randn(64, 2, requires_grad=True)
+        >>> critic_loss = adversary.update(real, fake)
+        >>> adversary(real, fake).backward()
+    """
+
+    def __init__(
+        self,
+        critic: nn.Module,
+        loss: Loss,
+        penalty: Penalty | None = None,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.5, 0.9),
+    ) -> None:
+        super().__init__()
+        if penalty is None and loss.needs_constraint:
+            raise ValueError(
+                f"The {type(loss).__name__} loss has no minimum without a penalty or a "
+                "constraint on the critic. Add one, such as GradientPenalty()."
+            )
+        if penalty is not None:
+            penalty.attach(critic, loss)
+        self.critic, self.loss, self.penalty = critic, loss, penalty
+        self.trained = [name for name, p in critic.named_parameters() if p.requires_grad]
+        if not self.trained:
+            raise ValueError("The critic has no parameter to train. Does another Adversary own it?")
+        self.optimizer = Adam(self._weights(), check_positive("lr", lr), betas)
+        critic.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "Adversary":
+        super().train(mode).critic.eval()
+        return self
+
+    def score(self, points: Tensor) -> Tensor:
+        """The critic's outputs: shape `(n,)`, or `(n, features)` if the loss reads features."""
+        outputs = self.critic(points.to(self.optimizer.lr.dtype))
+        outputs = outputs.reshape(len(points), -1)
+        if self.loss.features > 1:
+            return outputs
+        if outputs.shape[1] != 1:
+            raise ValueError(f"The critic must give one score a row, got {outputs.shape[1]}.")
+        return outputs[:, 0]
+
+    def forward(self, real: Tensor, fake: Tensor) -> Tensor:
+        """The generator's loss. Its gradient reaches `fake` alone."""
+        with full_precision(fake.device):
+            real = at_least_float32(real.detach())
+            on_real = self.score(real) if self.loss.generator_reads_real else None
+            loss = self.loss.generator(on_real, self.score(fake))  # type: ignore[arg-type]
+            return loss if self.penalty is None else self.penalty.rescale(loss, real)
+
+    def critic_loss(self, real: Tensor, fake: Tensor) -> Tensor:
+        """The critic's loss with its penalty. No gradient reaches `real` or `fake`."""
+        with full_precision(fake.device), torch.inference_mode(False), torch.enable_grad():
+            points = torch.cat([real.detach(), fake.detach()]).to(self.optimizer.lr.dtype)
+            sizes = [len(real), len(fake)]
+            real, fake = points.split(sizes)
+            outputs = self.score(points).split(sizes)
+            loss = self.loss.critic(*outputs)
+            if self.penalty is None:
+                return loss
+            term = self.penalty(lambda x: self.loss.witness(self.score(x), *outputs), real, fake)
+            return self.penalty.rescale(loss, real) + term
+
+    def update(self, real: Tensor, fake: Tensor) -> Tensor:
+        """One step of the critic, whose loss is returned. Call it before the generator's loss."""
+        with self.learning() as weights:
+            return self.descend(self.critic_loss(real, fake), weights)
+
+    @contextmanager
+    def learning(self) -> Iterator[list[Tensor]]:
+        """Unfreeze the critic, for a loss of your own that goes to `descend`."""
+        weights = self._weights()
+        with torch.inference_mode(False), torch.enable_grad(), full_precision(weights[0].device):
+            self.critic.train()
+            for weight in weights:
+                weight.requires_grad_(True)
+            try:
+                yield weights
+            finally:
+                self.critic.eval()
+                for weight in weights:
+                    weight.requires_grad_(False)
+
+    def descend(self, loss: Tensor, weights: list[Tensor]) -> Tensor:
+        """Take one step down `loss`, inside `learning`."""
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        with torch.no_grad():
+            distributed.average(gradients)
+            self.optimizer.step(weights, gradients)
+            if self.penalty is not None:
+                self.penalty.after_step(self.critic)
+        return loss.detach()
+
+    def _weights(self) -> list[Tensor]:
+        weights = dict(self.critic.named_parameters())
+        return [weights[name] for name in self.trained]

@@ -1,0 +1,78 @@
+"""The map between the data's own units and the ones that the networks see."""
+
+import torch
+from torch import Tensor, nn
+
+from .data import Source, Survey
+from .randomness import seeded
+
+SCALINGS = ("auto", "columns", "shared", "none")
+
+
+class Scaler(nn.Module):
+    """`(x - shift) / spread` for each entry of a row, in float64 so that offsets cost no digits.
+
+    An entry without spread is scaled to 0 and comes back as its constant.
+    """
+
+    shift: Tensor
+    spread: Tensor
+
+    def __init__(
+        self, shape: tuple[int, ...], shift: Tensor | float = 0.0, spread: Tensor | float = 1.0
+    ) -> None:
+        super().__init__()
+        zeros = torch.zeros(shape, dtype=torch.float64)
+        self.register_buffer("shift", zeros + shift)
+        self.register_buffer("spread", zeros + spread)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Rows in the data's units and any dtype, to scaled float32."""
+        inverse = torch.where(self.spread > 0, self.spread.reciprocal(), 0)
+        return x.to(torch.float64, copy=True).sub_(self.shift).mul_(inverse).float()
+
+    def inverse(self, x: Tensor) -> Tensor:
+        """Scaled rows, to float64 in the data's units."""
+        return x.to(torch.float64, copy=True).mul_(self.spread).add_(self.shift)
+
+
+def choose_scaling(survey: Survey, own_networks: bool) -> str:
+    """What `"auto"` means for this data. `"bytes"` is a division by 255."""
+    if own_networks:
+        return "bytes" if survey.dtype == torch.uint8 else "none"
+    return "shared" if len(survey.shape) > 1 or _shares_one_unit(survey) else "columns"
+
+
+def fit_scaler(scaling: str, source: Source, survey: Survey) -> Scaler:
+    if scaling == "shared":
+        low, high = survey.low.min(), survey.high.max()
+        return Scaler(survey.shape, low, high - low)
+    if scaling == "columns":
+        # Measured within each column's range, the squares neither overflow nor cancel.
+        unit = Scaler(survey.shape, survey.low, survey.high - survey.low)
+        total = squares = torch.zeros_like(survey.low)
+        centre = unit(survey.sample).double().mean(0)
+        with seeded(0):
+            for rows, _ in source.blocks():
+                centred = unit(rows.cpu()).double() - centre
+                total, squares = total + centred.sum(0), squares + centred.square().sum(0)
+        mean = total / survey.n
+        std = (squares / survey.n - mean.square()).clamp_min(0).sqrt()
+        rounding = 1e-14 * survey.low.abs()  # what is left of a constant after some arithmetic
+        spread = torch.where(unit.spread > rounding, std * unit.spread, 0)
+        return Scaler(survey.shape, unit.inverse(centre + mean), spread)
+    return Scaler(survey.shape, spread=255.0 if scaling == "bytes" else 1.0)
+
+
+def _shares_one_unit(survey: Survey) -> bool:
+    """Whether the columns are like pixels: many, with one floor and one ceiling.
+
+    A narrow column passes only if it mostly rests at a common end, as a corner pixel does.
+    Standardising such a column would blow its rare values up to thousands.
+    """
+    low, high = survey.low.min(), survey.high.max()
+    wide = survey.high - survey.low >= (high - low) / 4
+    at_an_end = (survey.low == low) | (survey.high == high)
+    typical = survey.sample.double().median(0).values
+    resting = (typical == low) | (typical == high)
+    return bool(len(wide) >= 32 and (wide & at_an_end).double().mean() >= 0.4 and (wide | resting).all())
