@@ -1,0 +1,148 @@
+"""The scores of several candidates, each over several seeds."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .drawing import Preview, draw_overviews
+from .report import Report
+from .tables import SIGNS, Cell, Table, number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+Summary = tuple[dict[str, float], dict[str, float]]  # means and spreads
+
+
+class Run(NamedTuple):
+    """One candidate trained with one seed."""
+
+    seed: int
+    model: Any
+    report: Report
+    seconds: float
+
+    def scores(self) -> dict[str, float]:
+        return {**self.report, "seconds": self.seconds}
+
+
+def _summarise(runs: Sequence[Run]) -> Summary:
+    means, spreads = {}, {}
+    for key in runs[0].scores():
+        values = [run.scores()[key] for run in runs]
+        means[key] = float(np.mean(values))
+        known = len(values) > 1 and math.isfinite(means[key])
+        spreads[key] = float(np.std(values, ddof=1)) if known else math.nan
+    return means, spreads
+
+
+class Comparison(Mapping[str, dict[str, float]]):
+    """Mean scores by candidate, as `compare` returns them: `results["mmd"]["mse"]`.
+
+    Attributes:
+        runs: For each candidate with a finished run, a `Run` a seed.
+        failures: The error of each `(label, seed)` that failed.
+        interrupted: Whether Ctrl-C ended the comparison early.
+    """
+
+    def __init__(
+        self,
+        runs: Mapping[str, Sequence[Run]],
+        failures: Mapping[tuple[str, int], str],
+        interrupted: bool = False,
+    ) -> None:
+        self.runs = {label: list(finished) for label, finished in runs.items() if finished}
+        self.failures, self.interrupted = dict(failures), interrupted
+        self._summaries = {label: _summarise(finished) for label, finished in self.runs.items()}
+
+    def __getitem__(self, label: str) -> dict[str, float]:
+        return self._summary(label)[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.runs)
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    @property
+    def models(self) -> dict[str, list[Any]]:
+        """The fitted models of each candidate, one a seed."""
+        return {label: [run.model for run in runs] for label, runs in self.runs.items()}
+
+    def spread(self, label: str) -> dict[str, float]:
+        """The standard deviation of each score over seeds; NaN for one seed."""
+        return self._summary(label)[1]
+
+    def beats(self, label: str, other: str, score: str) -> bool:
+        """Whether `label` has the better mean by more than the two spreads added together."""
+        lead = SIGNS[score] * (self[other][score] - self[label][score])
+        return lead > self.spread(label)[score] + self.spread(other)[score]
+
+    def leaders(self, score: str) -> list[str]:
+        """The candidates that no other `beats` on a score."""
+        return [label for label in self if not any(self.beats(o, label, score) for o in self)]
+
+    def to_frame(self, per_seed: bool = False) -> "DataFrame":
+        """A row a candidate, with `mse`, `mse_std` and so on; or, `per_seed`, a row a run."""
+        import pandas
+
+        if per_seed:
+            runs = ((label, run) for label in self for run in self.runs[label])
+            return pandas.DataFrame(
+                {"candidate": label, "seed": run.seed, **run.scores()} for label, run in runs
+            )
+        rows = [self[c] | {f"{k}_std": v for k, v in self.spread(c).items()} for c in self]
+        return pandas.DataFrame(rows, index=pandas.Index(list(self), name="candidate"))
+
+    def plot(self) -> "Figure":
+        """One figure with a row of pictures for each candidate's first seed."""
+        if not self.runs:
+            raise ValueError(f"No candidate finished, so there is nothing to draw: {self.failures}")
+        return draw_overviews(self._previews(), depth=2)
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page of scores and pictures, also written to `path` if given."""
+        return self._table().page(self._previews(), path)
+
+    def _previews(self) -> dict[str, Preview]:
+        return {label: runs[0].report.preview for label, runs in self.runs.items()}
+
+    def _summary(self, label: str) -> Summary:
+        if label not in self.runs:
+            raise KeyError(f"No finished candidate {label!r}. There are: {', '.join(self.runs)}.")
+        return self._summaries[label]
+
+    def _table(self) -> Table:
+        notes = [f"Failed: {c}, seed {seed}: {error}" for (c, seed), error in self.failures.items()]
+        if self.interrupted:
+            notes.append("Interrupted: only the finished runs are shown.")
+        if not self.runs:
+            return Table("Comparison", [], {}, notes)
+        counts = ", ".join(f"{label} {len(runs)}" for label, runs in self.runs.items())
+        notes.append(f"Mean ± standard deviation over seeds. Runs: {counts}.")
+        notes.append("A star: no candidate is better by more than the two deviations added.")
+        reports = [runs[0].report for runs in self.runs.values()]
+        notes += dict.fromkeys(note for report in reports for note in report.notes)
+        cells = {key: self._cells(key, reports) for key in [*reports[0], "seconds"]}
+        return Table("Comparison", [*self, "reference"], cells, notes)
+
+    def _cells(self, key: str, reports: list[Report]) -> list[Cell]:
+        leaders, cells = self.leaders(key), []
+        for label in self:
+            spread = self.spread(label)[key]
+            text = number(self[label][key], 3)
+            text += "" if math.isnan(spread) else f" ± {number(spread, 2)}"
+            cells.append(Cell(text, label in leaders and len(leaders) < len(self)))
+        # Candidates of other sizes or priors have other references.
+        references = (r.scores[key].describe_reference() for r in reports if key in r)
+        return [*cells, Cell(", ".join(dict.fromkeys(references)))]
