@@ -1,0 +1,47 @@
+"""Wasserstein and adversarial autoencoders with a matcher that you swap in one word."""
+
+from importlib.metadata import version
+
+from . import (
+    datasets,
+    distances,
+    gan,
+    interpolation,
+    kernels,
+    matchers,
+    metrics,
+    nets,
+    priors,
+    regularizers,
+    samplers,
+)
+from .autoencoder import Autoencoder
+from .balance import Balance
+from .comparison import compare
+from .estimator import WAE, load
+from .evaluation import evaluate, plots
+from .training import TensorBoard, Trainer
+
+__version__ = version("latentmatch")
+__all__ = [
+    "WAE",
+    "Autoencoder",
+    "Balance",
+    "TensorBoard",
+    "Trainer",
+    "compare",
+    "datasets",
+    "distances",
+    "evaluate",
+    "gan",
+    "interpolation",
+    "kernels",
+    "load",
+    "matchers",
+    "metrics",
+    "nets",
+    "plots",
+    "priors",
+    "regularizers",
+    "samplers",
+]

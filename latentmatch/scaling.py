@@ -75,4 +75,6 @@ def _shares_one_unit(survey: Survey) -> bool:
     at_an_end = (survey.low == low) | (survey.high == high)
     typical = survey.sample.double().median(0).values
     resting = (typical == low) | (typical == high)
-    return bool(len(wide) >= 32 and (wide & at_an_end).double().mean() >= 0.4 and (wide | resting).all())
+    return bool(
+        len(wide) >= 32 and (wide & at_an_end).double().mean() >= 0.4 and (wide | resting).all()
+    )

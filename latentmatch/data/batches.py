@@ -1,12 +1,13 @@
 """Shuffled, scaled training batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..randomness import reseed
 from .sources import Block, Source, concatenate, select
 from .survey import Survey, label_indices
 
@@ -39,15 +40,20 @@ class Batches:
     def __len__(self) -> int:
         return self._count(self.survey.n)
 
-    def epoch(self, seed: int, skip: int = 0) -> Iterator[Batch]:
-        """Scaled rows and label indices, leaving out the first `skip` batches."""
+    def epoch(self, seed: Sequence[int], skip: int = 0) -> Iterator[Batch]:
+        """Scaled rows and label indices, leaving out the first `skip` batches.
+
+        Torch's generator is seeded before each read, for a dataset's own random draws.
+        """
         random = np.random.default_rng(seed)
+        first = int(random.integers(2**32))
         if self.source.n is None:
-            yield from map(self._prepare, islice(self._stream(random), skip, None))
+            yield from map(self._prepare, islice(self._stream(random, first), skip, None))
             return
         order = torch.from_numpy(random.permutation(self.survey.n))
         if self.cache is None:
-            for index in order.tensor_split(len(self))[skip:]:
+            for number, index in islice(enumerate(order.tensor_split(len(self))), skip, None):
+                reseed(first + number)
                 yield self._prepare(self.source.take(index.numpy()))
             return
         rows, labels = self.cache
@@ -64,7 +70,9 @@ class Batches:
         return 4 * self.survey.n * self.survey.low.numel() <= room
 
     def _load(self) -> Batch:
-        rows = torch.empty(self.survey.n, *self.survey.shape, dtype=torch.float32, device=self.device)
+        rows = torch.empty(
+            self.survey.n, *self.survey.shape, dtype=torch.float32, device=self.device
+        )
         start, labels = 0, []
         for part, indices in map(self._prepare, self.source.blocks()):
             rows[start : start + len(part)] = part
@@ -78,12 +86,15 @@ class Batches:
             return rows, None
         return rows, label_indices(labels, self.survey.classes).to(self.device)
 
-    def _stream(self, random: np.random.Generator) -> Iterator[Block]:
+    def _stream(self, random: np.random.Generator, seed: int) -> Iterator[Block]:
         # Matchers compare a batch with the whole prior, so a sorted stream must be mixed first.
-        window = self.batch_size * max(2, SHUFFLE_ENTRIES // self.survey.low.numel() // self.batch_size)
+        window = self.batch_size * max(
+            2, SHUFFLE_ENTRIES // self.survey.low.numel() // self.batch_size
+        )
         waiting: list[Block] = []
         held = 0
-        for block in self.source.blocks(shuffled=True):
+        reseed(seed)
+        for number, block in enumerate(self.source.blocks(shuffled=True), start=1):
             waiting.append((block[0].clone(), block[1]))  # a stream may reuse its buffer
             held += len(block[0])
             if held >= 2 * window:
@@ -92,6 +103,7 @@ class Batches:
                 for index in order[:leaving].reshape(-1, self.batch_size):
                     yield select(pool, index)
                 waiting, held = [select(pool, order[leaving:])], held - leaving
+            reseed(seed + number)
         if not held:
             raise ValueError("The stream is empty on its second pass. It must start again.")
         pool = concatenate(waiting)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import (
     DataLoader,
     Dataset,
+    DistributedSampler,
     IterableDataset,
     RandomSampler,
     SequentialSampler,
@@ -113,6 +114,8 @@ def as_source(X: Any, y: Any = None) -> Source:
         if y is not None:
             raise ValueError("y cannot be lined up with a stream. Let it yield (row, label).")
         if isinstance(X, DataLoader):
+            if isinstance(X.sampler, DistributedSampler):
+                raise ValueError("Drop the DistributedSampler: fit shares each batch out itself.")
             return _Stream(X, X.batch_size)
         return _Stream(DataLoader(X, batch_size=256, collate_fn=_collate), None)
     if isinstance(X, Dataset):

@@ -1,7 +1,7 @@
 """Wasserstein distances averaged over one-dimensional projections."""
 
 import math
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 import torch
@@ -63,7 +63,9 @@ def sliced_wasserstein_to_gaussian(
     with torch.no_grad():
         projections = directions @ z.T
         targets = (means * std).expand_as(projections)
-        gaps = projections.sub_(torch.empty_like(projections).scatter_(1, _order(projections), targets))
+        gaps = projections.sub_(
+            torch.empty_like(projections).scatter_(1, _order(projections), targets)
+        )
         value = gaps.square().mean() + std**2 * (1 - means.square().mean())
         gradient = (gaps.T @ directions).mul_(2 / gaps.numel())
     return with_gradients(value, (z, gradient))
@@ -91,7 +93,7 @@ def max_sliced_wasserstein(
         for step in range(check_count("steps", steps, 0)):
             direction = direction.detach().requires_grad_()
             (slope,) = torch.autograd.grad(_along(direction, *fixed, p).sum(), direction)
-            direction = normalize(direction.detach() + normalize(slope) * 2 / (1 + step / 2))
+            direction = normalize(direction.detach() + normalize(slope) * 2 * 0.6**step)
             visited.append(direction)
     return _along(torch.cat(visited), z, y, p).max()
 
@@ -189,7 +191,7 @@ def _sorted(rows: Tensor) -> Tensor:
     return rows.gather(1, _order(rows))
 
 
-@lru_cache(maxsize=64)
+@cache  # never evicted: a captured CUDA graph keeps reading these
 def _normal_bins(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """The edges and the means of `n` equally likely bins of `N(0, 1)`."""
     with torch.inference_mode(False):

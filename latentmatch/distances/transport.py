@@ -140,7 +140,9 @@ def _scale(gibbs: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
     return u, v
 
 
-def _solve(cost: Tensor, eps: float, tol: float, max_iter: int, same: bool) -> tuple[Tensor, Tensor]:
+def _solve(
+    cost: Tensor, eps: float, tol: float, max_iter: int, same: bool
+) -> tuple[Tensor, Tensor]:
     """The entropic value and plan. The blur falls to `eps` by halves, each a start for the next."""
     n, m = cost.shape
     if not math.isfinite(largest := float(cost.max())):

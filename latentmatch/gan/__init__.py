@@ -28,6 +28,7 @@ from .penalties import (
     SpectralNorm,
     ZeroCentred,
     input_gradient,
+    normalise_spectra,
 )
 from .presets import PRESETS, Preset, make, names
 
@@ -57,4 +58,5 @@ __all__ = [
     "input_gradient",
     "make",
     "names",
+    "normalise_spectra",
 ]

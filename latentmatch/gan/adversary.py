@@ -1,8 +1,5 @@
 """A critic with its loss, its penalty and its optimiser."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Tensor, nn
 
@@ -81,48 +78,45 @@ class Adversary(nn.Module):
             loss = self.loss.generator(on_real, self.score(fake))  # type: ignore[arg-type]
             return loss if self.penalty is None else self.penalty.rescale(loss, real)
 
-    def critic_loss(self, real: Tensor, fake: Tensor) -> Tensor:
-        """The critic's loss with its penalty. No gradient reaches `real` or `fake`."""
+    def critic_loss(self, real: Tensor, fake: Tensor, offset: Tensor | None = None) -> Tensor:
+        """The critic's loss with its penalty. No gradient reaches `real` or `fake`.
+
+        `offset`, shape `(n,)`, is taken off the fake scores: a target for a critic that regresses.
+        """
         with full_precision(fake.device), torch.inference_mode(False), torch.enable_grad():
             points = torch.cat([real.detach(), fake.detach()]).to(self.optimizer.lr.dtype)
             sizes = [len(real), len(fake)]
             real, fake = points.split(sizes)
             outputs = self.score(points).split(sizes)
-            loss = self.loss.critic(*outputs)
+            loss = self.loss.critic(
+                outputs[0], outputs[1] if offset is None else outputs[1] - offset
+            )
             if self.penalty is None:
                 return loss
             term = self.penalty(lambda x: self.loss.witness(self.score(x), *outputs), real, fake)
             return self.penalty.rescale(loss, real) + term
 
-    def update(self, real: Tensor, fake: Tensor) -> Tensor:
-        """One step of the critic, whose loss is returned. Call it before the generator's loss."""
-        with self.learning() as weights:
-            return self.descend(self.critic_loss(real, fake), weights)
-
-    @contextmanager
-    def learning(self) -> Iterator[list[Tensor]]:
-        """Unfreeze the critic, for a loss of your own that goes to `descend`."""
+    def update(self, real: Tensor, fake: Tensor, offset: Tensor | None = None) -> Tensor:
+        """One step down `critic_loss`, which is returned. Call it before the generator's loss."""
         weights = self._weights()
-        with torch.inference_mode(False), torch.enable_grad(), full_precision(weights[0].device):
-            self.critic.train()
-            for weight in weights:
-                weight.requires_grad_(True)
-            try:
-                yield weights
-            finally:
-                self.critic.eval()
-                for weight in weights:
-                    weight.requires_grad_(False)
-
-    def descend(self, loss: Tensor, weights: list[Tensor]) -> Tensor:
-        """Take one step down `loss`, inside `learning`."""
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        self._set_learning(weights, True)
+        try:
+            loss = self.critic_loss(real, fake, offset)
+            with torch.inference_mode(False), full_precision(fake.device):
+                gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        finally:
+            self._set_learning(weights, False)
         with torch.no_grad():
             distributed.average(gradients)
             self.optimizer.step(weights, gradients)
             if self.penalty is not None:
                 self.penalty.after_step(self.critic)
         return loss.detach()
+
+    def _set_learning(self, weights: list[Tensor], learning: bool) -> None:
+        self.critic.train(learning)
+        for weight in weights:
+            weight.requires_grad_(learning)
 
     def _weights(self) -> list[Tensor]:
         weights = dict(self.critic.named_parameters())

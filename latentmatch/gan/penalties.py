@@ -238,8 +238,15 @@ class SpectralNorm(Penalty):
     per_row = False
 
     def attach(self, critic: nn.Module, loss: Loss) -> None:
-        layers = [m for m in critic.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd)]
-        if not layers:
-            raise ValueError("SpectralNorm needs a critic with linear or convolutional layers.")
-        for layer in layers:
-            spectral_norm(layer)
+        normalise_spectra(critic)
+
+
+def normalise_spectra(network: nn.Module) -> None:
+    """Put spectral normalisation on every linear and convolutional layer of `network`."""
+    layers = [m for m in network.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd)]
+    if not layers:
+        raise ValueError("Spectral normalisation needs linear or convolutional layers.")
+    for layer in layers:
+        if not layer.weight.any():  # a zero matrix has no direction to normalise
+            layer.reset_parameters()
+        spectral_norm(layer)

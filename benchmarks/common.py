@@ -1,0 +1,54 @@
+"""The data sets and the two scores that several benchmarks share."""
+
+from functools import cache
+
+import numpy as np
+import ot
+from sklearn import datasets
+from sklearn.decomposition import PCA
+from sklearn.model_selection import train_test_split
+
+import latentmatch as lm
+
+
+@cache
+def load(name, seed=0):
+    """Training and test rows in their raw units."""
+    if name.startswith("fashion"):
+        train, _, test, _ = lm.datasets.fashion_mnist()
+        return (train[:4000] if name == "fashion-4k" else train), test
+    rows = {
+        "digits": lambda: datasets.load_digits().images,
+        "wine": lambda: datasets.load_wine().data,
+        "breast-cancer": lambda: datasets.load_breast_cancer().data,
+        "diabetes": lambda: datasets.load_diabetes(scaled=False).data,
+    }[name]()
+    return train_test_split(rows, test_size=0.25, random_state=seed)
+
+
+def unit(train):
+    """What errors are measured in: the range for images, each column's spread for tables."""
+    return float(train.max()) if train.ndim > 2 else train.std(0)
+
+
+def test_error(reconstruction, train, test):
+    return float(np.mean(((reconstruction - test) / unit(train)) ** 2))
+
+
+@cache
+def pca_error(name, latent_dim, seed=0):
+    train, test = load(name, seed)
+    fit, held_out = ((rows / unit(train)).reshape(len(rows), -1) for rows in (train, test))
+    pca = PCA(latent_dim, random_state=0).fit(fit)
+    return float(np.mean((pca.inverse_transform(pca.transform(held_out)) - held_out) ** 2))
+
+
+def prior_gap(wae, train):
+    """POT's sliced W2 from the codes to 5,000 draws, less that of as many true draws."""
+    codes = wae.transform(train[:10_000]).astype(np.float64)
+    with lm.randomness.seeded(0):
+        draws, twin = (wae.prior_.sample(n).double().numpy() for n in (5000, len(codes)))
+    sliced = [
+        ot.sliced_wasserstein_distance(z, draws, n_projections=100, seed=0) for z in (codes, twin)
+    ]
+    return float(sliced[0] - sliced[1])

@@ -1,0 +1,132 @@
+"""An encoder and a decoder, with the scaling that the model owns."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .priors import Prior
+from .scaling import Scaler
+
+
+class Code(NamedTuple):
+    """An encoder's output, taken apart.
+
+    Attributes:
+        z: What the decoder and the matcher read, shape `(n, latent_dim)`.
+        mean: `z` without a random encoder's noise.
+        log_variance: Of that noise, if there is any.
+        logits: Of the classes, if the encoder infers them.
+    """
+
+    z: Tensor
+    mean: Tensor
+    log_variance: Tensor | None
+    logits: Tensor | None
+
+
+class Autoencoder(nn.Module):
+    """The trained part of a model. `encode` and `decode` work in the data's own units.
+
+    Args:
+        encoder: Maps scaled rows to `(n, latent_dim)`. A random one appends `latent_dim`
+            log-variances, and one that infers the class appends `n_classes` logits after those.
+        decoder: Maps `(n, latent_dim + n_classes)` to scaled rows.
+        prior: Gives `latent_dim`, and the manifold that the codes lie on.
+        scaler: By default the rows are taken as they are.
+        random_encoder: Draw `z = mean + exp(log_variance / 2) * noise` in training.
+        n_classes: How many classes the decoder is told of.
+        infers_class: Whether the class comes from the encoder rather than from a label.
+
+    Example:
+        >>> from latentmatch.priors import Gaussian
+        >>> model = Autoencoder(nn.Linear(5, 2), nn.Linear(2, 5), Gaussian(2))
+        >>> model.decode(model.encode(torch.randn(3, 5))).shape
+        torch.Size([3, 5])
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        decoder: nn.Module,
+        prior: Prior,
+        scaler: Scaler | None = None,
+        random_encoder: bool = False,
+        n_classes: int = 0,
+        infers_class: bool = False,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.decoder, self.prior = encoder, decoder, prior
+        self.scaler = scaler or Scaler(())
+        self.n_classes = n_classes
+        self.sizes = [prior.dim, prior.dim * random_encoder, n_classes * infers_class]
+
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The reconstruction of `x`."""
+        code = self.read(x)
+        rows = self.run_decoder(code.z, self.condition(code, labels), x.shape[1:])
+        return self.scaler.inverse(rows).to(
+            torch.float64 if x.dtype == torch.float64 else rows.dtype
+        )
+
+    def encode(self, x: Tensor) -> Tensor:
+        """Codes of shape `(n, latent_dim)`. A random encoder gives its mean."""
+        return self.read(x).z
+
+    def decode(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Rows, in the dtype of `z`. `labels` are class indices, for a decoder that reads them."""
+        rows = self.run_decoder(z.float(), self.condition(None, labels), self.scaler.shift.shape)
+        return self.scaler.inverse(rows).to(z.dtype)
+
+    def read(self, x: Tensor) -> Code:
+        """All that the encoder says of rows in the data's units."""
+        return self.unpack(self.run_encoder(self.scaler(x)))
+
+    def run_encoder(self, x: Tensor) -> Tensor:
+        """The encoder's checked output for scaled rows."""
+        output = self.encoder(x)
+        if not isinstance(output, Tensor) or output.shape[1:].numel() != sum(self.sizes):
+            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            parts = zip(self.sizes, ("latent_dim", "log-variances", "class logits"), strict=True)
+            wanted = " + ".join(f"{size} ({name})" for size, name in parts if size)
+            raise ValueError(f"The encoder must return {wanted} numbers for each row, got {got}.")
+        return output.flatten(1).float()
+
+    def unpack(self, output: Tensor, noise: Tensor | None = None) -> Code:
+        """Split the encoder's output. `noise` is standard normal, shaped like `z`."""
+        if self.sizes[0] == output.shape[1]:
+            return Code(self.prior.project(output), output, None, None)
+        mean, spread, logits = output.split(self.sizes, dim=1)
+        log_variance = spread.clamp(-30, 30) if self.sizes[1] else None
+        z = mean
+        if log_variance is not None and noise is not None:
+            z = torch.addcmul(mean, (log_variance / 2).exp(), noise)
+        return Code(self.prior.project(z), mean, log_variance, logits if self.sizes[2] else None)
+
+    def condition(self, code: Code | None, labels: Tensor | None) -> Tensor | None:
+        """What the decoder is told of the class, shape `(n, n_classes)`."""
+        if not self.n_classes:
+            return None
+        if code is not None and code.logits is not None:
+            return code.logits.softmax(1)
+        if labels is None:
+            raise ValueError("This model's decoder reads a class beside each code: pass y.")
+        return one_hot(labels, self.n_classes)
+
+    def run_decoder(self, z: Tensor, condition: Tensor | None, shape: tuple[int, ...]) -> Tensor:
+        """Scaled rows of the given shape, which the decoder may also return flattened."""
+        rows = self.decoder(z if condition is None else torch.cat([z, condition], dim=1))
+        if not shape:
+            return rows
+        solid, wanted = ([n for n in s if n != 1] for s in (rows.shape[1:], shape))
+        if solid not in (wanted, [torch.Size(shape).numel()]):
+            raise ValueError(
+                f"The decoder returns rows of shape {tuple(rows.shape[1:])}, but the data's have "
+                f"shape {tuple(shape)}."
+            )
+        return rows.reshape(-1, *shape).float()
+
+
+def one_hot(labels: Tensor, n_classes: int) -> Tensor:
+    """Shape `(n, n_classes)`. A label of -1 gives a row of zeros."""
+    return (labels[:, None] == torch.arange(n_classes, device=labels.device)).float()

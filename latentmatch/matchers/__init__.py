@@ -1,0 +1,43 @@
+"""Loss terms that pull codes onto a prior, behind one interface.
+
+Example:
+    >>> import torch
+    >>> from latentmatch.priors import Gaussian
+    >>> matcher = make("wgan-gp", Gaussian(4))
+    >>> z = torch.randn(64, 4, requires_grad=True)
+    >>> matcher.update(z)
+    >>> matcher(z).backward()
+"""
+
+from .adversarial import Adversarial
+from .base import Matcher, NoMatcher
+from .distance import (
+    MMD,
+    CramerWold,
+    ExactTransport,
+    MaxSliced,
+    Sinkhorn,
+    Sliced,
+    SphericalSliced,
+)
+from .labelled import LabelRegularized
+from .named import make, names, register
+from .variational import Variational
+
+__all__ = [
+    "MMD",
+    "Adversarial",
+    "CramerWold",
+    "ExactTransport",
+    "LabelRegularized",
+    "Matcher",
+    "MaxSliced",
+    "NoMatcher",
+    "Sinkhorn",
+    "Sliced",
+    "SphericalSliced",
+    "Variational",
+    "make",
+    "names",
+    "register",
+]

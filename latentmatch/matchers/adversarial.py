@@ -1,0 +1,94 @@
+"""Matchers with a critic: prior draws are real, codes are fake."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from .. import gan, nets
+from ..priors import Prior
+from ..randomness import seeded
+from ..registry import check_choice, check_count, check_positive
+from .base import Matcher
+
+
+class Adversarial(Matcher):
+    """Any GAN loss with any penalty and any critic, on the codes (Makhzani et al. 2015).
+
+    Args:
+        prior: Any.
+        loss: A `gan.Loss`.
+        penalty: A `gan.Penalty`, or none.
+        critic: Your own network. It reads codes standardised by the prior's mean and spread.
+        lr: The critic's rate.
+        steps: Critic steps in each `update`, each against fresh draws.
+        log_prior: Add the prior's log-density to the score, so that the critic need only learn
+            the codes' own (Tolstikhin et al. 2018).
+        alpha: For `Balance`.
+
+    Example:
+        >>> from latentmatch.priors import Gaussian
+        >>> matcher = Adversarial(Gaussian(8), gan.Hinge(), gan.SpectralNorm())
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        loss: gan.Loss,
+        penalty: gan.Penalty | None = None,
+        critic: nn.Module | None = None,
+        lr: float = 5e-3,
+        steps: int = 1,
+        log_prior: bool = False,
+        alpha: float = 0.3,
+    ) -> None:
+        super().__init__(prior)
+        self.steps, self.alpha = check_count("steps", steps), check_positive("alpha", alpha)
+        if critic is None:
+            critic = nets.critic(self.prior.dim, loss.features)
+        if log_prior:
+            critic = _PlusLogPrior(critic, self.prior, loss)
+        self.adversary = gan.Adversary(critic, loss, penalty, lr)
+
+    def update(self, z: Tensor, y: Tensor | None = None) -> None:
+        fake = self.standardise(z.detach())
+        for _ in range(self.steps):
+            self.adversary.update(self.standardise(self.draws(z)), fake)
+
+    def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
+        return self.adversary(self.standardise(self.draws(z)), self.standardise(z))
+
+
+class _PlusLogPrior(nn.Module):
+    def __init__(self, network: nn.Module, prior: Prior, loss: gan.Loss) -> None:
+        super().__init__()
+        if not loss.estimates_ratio:
+            raise ValueError(
+                f"log_prior suits a loss whose best score is a log-ratio; {type(loss).__name__} "
+                "is not one."
+            )
+        try:
+            with seeded(0):
+                # The mean log-density is taken off, or the critic would start out saturated.
+                self.offset = float(prior.log_prob(prior.sample(1024)).mean())
+        except NotImplementedError as error:
+            raise ValueError(f"'wae-gan' and log_prior need the prior's density: {error}") from None
+        self.network, self.prior = network, prior
+
+    def forward(self, u: Tensor) -> Tensor:
+        log_density = self.prior.log_prob(self.prior.mean + self.prior.std * u)
+        return self.network(u).reshape(len(u)) + log_density - self.offset
+
+
+# Where a method needs other settings on codes than the GAN layer's and `Adversarial`'s own.
+LATENT_SETTINGS: dict[str, dict[str, Any]] = {}
+_OWN_OPTIONS = ("critic", "lr", "steps", "log_prior", "alpha")
+
+
+def from_preset(name: str, prior: Prior, /, **options: Any) -> Adversarial:
+    """The GAN layer's method `name`, on codes."""
+    preset = gan.PRESETS[name]
+    for option in options:
+        check_choice(f"{name!r} option", option, [*_OWN_OPTIONS, *preset.options()])
+    options = LATENT_SETTINGS.get(name, {}) | options
+    own = {key: options[key] for key in _OWN_OPTIONS if key in options}
+    return Adversarial(prior, *preset.build(**options), **own)

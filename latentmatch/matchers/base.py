@@ -1,0 +1,69 @@
+"""The interface of a matcher."""
+
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from ..autoencoder import Code
+from ..precision import at_least_float32
+from ..priors import Prior, as_prior
+
+
+class Matcher(nn.Module):
+    """A loss that is lowest when the codes follow `prior`. A subclass defines `forward`.
+
+    Example:
+        >>> class Moments(Matcher):
+        ...     def forward(self, z, y=None):
+        ...         return (z.T.cov() - self.draws(z).T.cov()).square().sum()
+
+    Attributes:
+        alpha: The size of its gradient beside the reconstruction's, under `Balance`.
+        min_rows: The smallest batch that it can judge.
+        random_encoder: Whether it needs the encoder to give variances.
+    """
+
+    alpha = 1.0
+    min_rows = 2
+    random_encoder = False
+
+    def __init__(self, prior: Prior | Distribution) -> None:
+        super().__init__()
+        self.prior = as_prior(prior)
+        self.register_forward_pre_hook(_check_codes)
+
+    def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
+        """The loss of codes `z`, shape `(n, prior.dim)`, whose class indices are `y`."""
+        raise NotImplementedError
+
+    def update(self, z: Tensor, y: Tensor | None = None) -> None:
+        """Learn from the codes, if there is anything to learn. Call it before `forward`."""
+
+    def score(self, code: Code, y: Tensor | None = None) -> Tensor:
+        """The loss of all that the encoder said. The trainer calls this."""
+        return self(code.z, y)
+
+    def draws(self, z: Tensor) -> Tensor:
+        """As many draws from the prior as there are codes, beside them."""
+        return self.prior.sample(len(z)).to(at_least_float32(z))
+
+    def standardise(self, z: Tensor) -> Tensor:
+        """`z` in units where the prior has mean 0 and a mean variance of 1."""
+        return (at_least_float32(z) - self.prior.mean.to(z.device)) / self.prior.std
+
+
+def _check_codes(matcher: Matcher, arguments: tuple[Tensor, ...]) -> None:
+    for z in arguments[:1]:
+        if z.shape[1:] != (matcher.prior.dim,) or len(z) < matcher.min_rows:
+            raise ValueError(
+                f"{type(matcher).__name__} needs at least {matcher.min_rows} codes of size "
+                f"{matcher.prior.dim}, got shape {tuple(z.shape)}."
+            )
+
+
+class NoMatcher(Matcher):
+    """No pull at all: a plain autoencoder."""
+
+    min_rows = 1
+
+    def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
+        return at_least_float32(z).sum() * 0

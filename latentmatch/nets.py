@@ -1,0 +1,138 @@
+"""Default networks, for any table width and image size."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+
+
+def mlp(*sizes: int, norm: bool = True, activation: nn.Module | None = None) -> nn.Sequential:
+    """Linear layers of the given sizes, with LayerNorm and SiLU between them by default."""
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in pairwise(sizes[:-1]):
+        normalisation = [nn.LayerNorm(outputs)] if norm else []
+        layers += [nn.Linear(inputs, outputs), *normalisation, activation or nn.SiLU()]
+    return nn.Sequential(*layers, nn.Linear(*sizes[-2:]))
+
+
+def critic(inputs: int, outputs: int = 1, width: int = 64, depth: int = 2) -> nn.Sequential:
+    """A small network that treats its rows independently, as penalties need."""
+    return mlp(inputs, *[width] * depth, outputs, norm=False, activation=nn.LeakyReLU(0.2))
+
+
+def data_critic(shape: Shape) -> nn.Sequential:
+    """A critic of whole rows, several times cheaper than the default autoencoder."""
+    return (
+        conv_encoder(shape, 1, 64) if prefers_conv(shape) else critic(math.prod(shape), width=128)
+    )
+
+
+def prefers_conv(shape: Shape) -> bool:
+    """On smaller images a convolutional network is no better than an MLP in equal time."""
+    return len(shape) > 1 and math.prod(shape) > 2048
+
+
+def conv_encoder(shape: Shape, outputs: int, width: int = 256) -> nn.Sequential:
+    """Strided convolutions down to at most 4 x 4 pixels and `width` channels."""
+    channels, sizes = _pyramid(shape, width)
+    layers: list[nn.Module] = [_Reshape(channels[0], *sizes[0])]
+    for before, after in pairwise(channels):
+        layers += [nn.Conv2d(before, after, 3, 2, 1), nn.GroupNorm(4, after), nn.SiLU()]
+    return nn.Sequential(*layers, *mlp(channels[-1] * math.prod(sizes[-1]), outputs))
+
+
+def conv_decoder(inputs: int, shape: Shape, width: int = 256) -> nn.Sequential:
+    """The mirror of `conv_encoder`."""
+    channels, sizes = _pyramid(shape, width)
+    layers: list[nn.Module] = [
+        nn.Linear(inputs, channels[-1] * math.prod(sizes[-1])),
+        _Reshape(channels[-1], *sizes[-1]),
+    ]
+    for level in reversed(range(len(channels) - 1)):
+        before, after = channels[level + 1], channels[level]
+        kernel = 4 - sizes[level][0] % 2, 4 - sizes[level][1] % 2  # 3 reaches an odd size
+        layers += [
+            nn.GroupNorm(4, before),
+            nn.SiLU(),
+            nn.ConvTranspose2d(before, after, kernel, 2, 1),
+        ]
+    return nn.Sequential(*layers)
+
+
+def _pyramid(shape: Shape, width: int) -> tuple[list[int], list[Shape]]:
+    sizes = [shape[-2:]]
+    while len(sizes) == 1 or max(sizes[-1]) > 4:
+        sizes.append(tuple((side + 1) // 2 for side in sizes[-1]))
+    levels = reversed(range(len(sizes) - 1))
+    return [math.prod(shape[:-2]), *(max(16, width >> level) for level in levels)], sizes
+
+
+class _Reshape(nn.Module):
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, *self.shape)
+
+
+class Residual(nn.Module):
+    """A fixed linear map plus a network's correction to it, both in standardised units.
+
+    The default encoder and decoder start as the two directions of whitened PCA. So the first
+    step already reconstructs as PCA does, with codes that have the prior's mean and spread, and
+    weight decay pulls towards that model rather than towards a constant.
+
+    Args:
+        body: The network. Its last layer starts at zero.
+        inputs: The size of an input row.
+        shape: The shape of an output row.
+        bounded: Clamp the output to [0, 1].
+    """
+
+    linear: Tensor
+    input_mean: Tensor
+    input_std: Tensor
+    output_mean: Tensor
+    output_std: Tensor
+
+    def __init__(
+        self, body: nn.Sequential, inputs: int, shape: Shape, bounded: bool = False
+    ) -> None:
+        super().__init__()
+        self.body, self.shape, self.bounded = body, shape, bounded
+        for parameter in body[-1].parameters():
+            nn.init.zeros_(parameter)
+        self.register_buffer("linear", torch.zeros(inputs, math.prod(shape)))
+        for side, size in ("input", inputs), ("output", math.prod(shape)):
+            self.register_buffer(f"{side}_mean", torch.zeros(size))
+            self.register_buffer(f"{side}_std", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x.flatten(1) - self.input_mean).div_(self.input_std)
+        y = torch.addmm(self.body(x).flatten(1), x, self.linear)
+        y = torch.addcmul(self.output_mean, y, self.output_std).reshape(-1, *self.shape)
+        if not self.bounded:
+            return y
+        return _Clamp.apply(y) if self.training else y.clamp(0, 1)
+
+
+class _Clamp(torch.autograd.Function):
+    """Clamp to [0, 1], but let through a gradient that would bring an entry back inside.
+
+    A plain clamp leaves such entries dead, and a sigmoid never reaches black or white.
+    """
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, y: Tensor) -> Tensor:
+        clamped = y.clamp(0, 1)
+        ctx.save_for_backward(y - clamped)
+        return clamped
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> Tensor:
+        (excess,) = ctx.saved_tensors  # type: ignore[attr-defined]
+        return gradient * (excess * gradient.detach()).sign_().add_(1).clamp_max_(1)

@@ -1,0 +1,179 @@
+"""What each `"auto"` of `WAE` means. Every choice follows the data's size and shape alone."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from . import matchers, nets, priors, regularizers
+from .architecture import Architecture, start_as_pca
+from .autoencoder import Autoencoder
+from .data import Source, Survey
+from .data.survey import label_indices
+from .registry import check_choice, check_count
+from .scaling import SCALINGS, choose_scaling, fit_scaler
+from .training import Trainer
+
+LABELLED_MODES = ("label-regularized", "supervised", "semi-supervised")
+CLASSIFYING_MODES = ("semi-supervised", "clustering")
+MODES = ("unsupervised", *LABELLED_MODES, "clustering")
+PASSED_ON = (
+    *("weight", "max_time", "patience", "device", "precision", "compile", "checkpoint_dir"),
+    *("verbose", "random_state"),
+)
+
+
+class Sizes(NamedTuple):
+    """The settings that follow the amount of data."""
+
+    width: int
+    batch_size: int
+    steps: int
+    lr: float
+    weight_decay: float
+    noise: float  # on the encoder's input, as a share of the data's spread
+
+
+def sizes_for(n: int, features: int) -> Sizes:
+    return Sizes(256, 256 if n >= 10000 else 128, 2300 if n > 10000 else 800, 4e-3, 0.01, 0.0)
+
+
+def assemble(
+    params: Mapping[str, Any], source: Source, facts: Survey
+) -> tuple[Trainer, Architecture]:
+    """A trainer, holding a new model, for `WAE`'s parameters and this data."""
+    sizes = sizes_for(facts.n, facts.low.numel())
+    prior = _prior(params, facts)
+    matcher = _matcher(params, prior, facts)
+    own = any(isinstance(params[side], nn.Module) for side in ("encoder", "decoder"))
+    check_choice("scaling", params["scaling"], SCALINGS)
+    scaling = choose_scaling(facts, own) if params["scaling"] == "auto" else params["scaling"]
+    if (
+        not own
+        or isinstance(params["encoder"], str)
+        or "conv" in (params["encoder"], params["decoder"])
+    ):
+        _check_channels_first(facts.shape)
+    scaler = fit_scaler(scaling, source, facts)
+    cost = params["cost"]
+    if cost == "auto":
+        cost = "huber" if scaling == "shared" else "mse"
+    if cost == "bce" and not (scaler(facts.low).min() >= 0 and scaler(facts.high).max() <= 1):
+        raise ValueError("cost='bce' needs scaled data in [0, 1]. Use scaling='shared'.")
+
+    mode = params["mode"]
+    classes = (
+        check_count("n_clusters", params["n_clusters"], 2)
+        if mode == "clustering"
+        else len(facts.classes)
+    )
+    architecture = Architecture(
+        facts.shape,
+        _kind("encoder", params["encoder"], facts.shape),
+        _kind("decoder", params["decoder"], facts.shape),
+        sizes.width,
+        bounded=scaling in ("shared", "bytes") or cost == "bce",
+        random_encoder=bool(params["random_encoder"] or matcher.random_encoder),
+        n_classes=0 if mode == "label-regularized" else classes,
+        infers_class=mode in CLASSIFYING_MODES,
+    )
+    model = architecture.build(matcher.prior, scaler, params["encoder"], params["decoder"])
+    sample = scaler(facts.sample)
+    start_as_pca(model, sample)
+
+    def given(name: str, default: Any) -> Any:
+        return default if params[name] in (None, "auto") else params[name]
+
+    batch_size = check_count(
+        "batch_size", given("batch_size", source.batch_size or sizes.batch_size)
+    )
+    epochs = math.ceil(sizes.steps / math.ceil(facts.n / batch_size))
+    return Trainer(
+        model,
+        matcher,
+        cost=cost,
+        regularizers=_regularizers(params, model, facts),
+        epochs=given("epochs", None if params["max_time"] else epochs),
+        batch_size=batch_size,
+        lr=given("lr", 2e-3 if own else sizes.lr),
+        noise=0.0 if own else sizes.noise * float(sample.var(0, correction=0).mean().sqrt()),
+        weight_decay=0.0 if own else sizes.weight_decay,
+        callbacks=params["callbacks"] or (),
+        **{name: params[name] for name in PASSED_ON},
+    ), architecture
+
+
+def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:
+    dim, prior = check_count("latent_dim", params["latent_dim"]), params["prior"]
+    if params["mode"] in LABELLED_MODES and not facts.counts:
+        raise ValueError(f"mode={params['mode']!r} needs labels: pass y, or a dataset with some.")
+    if params["mode"] == "supervised" and sum(facts.counts) < facts.n:
+        raise ValueError("mode='supervised' needs every row's label. Use 'semi-supervised'.")
+    if params["mode"] == "label-regularized" and prior in ("auto", "mixture"):
+        return priors.Mixture(dim, len(facts.counts), weights=facts.counts)
+    if prior == "auto":
+        if isinstance(params["matcher"], matchers.Matcher):
+            prior = params["matcher"].prior
+        else:
+            prior = "gaussian"
+    return copy.deepcopy(priors.as_prior(prior, dim))
+
+
+def _matcher(params: Mapping[str, Any], prior: priors.Prior, facts: Survey) -> matchers.Matcher:
+    matcher, options = params["matcher"], params["matcher_params"] or {}
+    if isinstance(matcher, matchers.Matcher):
+        if options:
+            raise ValueError("matcher_params goes with a matcher's name, not with an instance.")
+        if (repr(matcher.prior), matcher.prior.options()) != (repr(prior), prior.options()):
+            raise ValueError(f"prior is {prior!r}, but the matcher holds {matcher.prior!r}.")
+        if params["mode"] == "label-regularized" and not isinstance(
+            matcher, matchers.LabelRegularized
+        ):
+            raise ValueError("mode='label-regularized' needs a matcher's name, not an instance.")
+        return copy.deepcopy(matcher)
+    if params["mode"] == "label-regularized":
+        shares = [count / facts.n for count in facts.counts]
+        return matchers.LabelRegularized(matcher, prior, shares, **options)  # type: ignore[arg-type]
+    return matchers.make(matcher, prior, **options)
+
+
+def _regularizers(
+    params: Mapping[str, Any], model: Autoencoder, facts: Survey
+) -> dict[str, regularizers.Regularizer]:
+    listed, terms = params["regularizers"] or (), {}
+    for item in [listed] if isinstance(listed, str | nn.Module) else listed:
+        own = isinstance(item, regularizers.Regularizer)
+        term = copy.deepcopy(item) if own else regularizers.make(item)
+        name = type(item).__name__ if own else item
+        terms[f"{name} {len(terms) + 1}" if name in terms else name] = term
+    if params["mode"] in CLASSIFYING_MODES:
+        counts = torch.tensor(facts.counts or [1] * model.n_classes)
+        terms["categories"] = regularizers.Categories(counts / counts.sum())
+    if params["mode"] == "semi-supervised":
+        assert facts.labelled is not None and facts.labelled[1] is not None
+        rows, labels = (
+            model.scaler(facts.labelled[0]),
+            label_indices(facts.labelled[1], facts.classes),
+        )
+        terms["classification"] = regularizers.Classification(rows, labels)
+    return terms
+
+
+def _kind(side: str, network: str | nn.Module, shape: tuple[int, ...]) -> str:
+    if isinstance(network, nn.Module):
+        return "own"
+    check_choice(side, network, ("auto", "mlp", "conv"))
+    if network == "conv" and len(shape) == 1:
+        raise ValueError(f"{side}='conv' needs images, got rows of {shape[0]} columns.")
+    return ("conv" if nets.prefers_conv(shape) else "mlp") if network == "auto" else network
+
+
+def _check_channels_first(shape: tuple[int, ...]) -> None:
+    if len(shape) == 3 and shape[2] <= 4 < shape[0]:
+        raise ValueError(
+            f"Images of shape {shape} look channels-last. Pass (n, C, H, W), as "
+            "np.moveaxis(X, -1, 1) or X.movedim(-1, 1) gives."
+        )

@@ -1,0 +1,290 @@
+"""Further loss terms. They combine with any matcher and with each other."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from . import gan, nets
+from .autoencoder import Autoencoder, Code, one_hot
+from .priors import draw_categories
+from .registry import Registry, check_positive
+
+__all__ = [
+    "ACAI",
+    "CodePenalty",
+    "DecoderGradient",
+    "DecoderL2",
+    "DecoderSpectralNorm",
+    "LogVariance",
+    "Realism",
+    "Regularizer",
+    "Step",
+    "make",
+    "names",
+    "register",
+]
+
+
+class Step(NamedTuple):
+    """What a training step has computed. All rows are scaled.
+
+    Attributes:
+        model: The autoencoder.
+        x: The batch.
+        labels: Its class indices, if it has any.
+        code: The encoder's output.
+        condition: What the decoder was told of the class.
+        reconstruction: The decoder's output.
+        cost: The mean reconstruction cost, without its gradient.
+        decode: Runs the decoder on other codes and their condition.
+    """
+
+    model: Autoencoder
+    x: Tensor
+    labels: Tensor | None
+    code: Code
+    condition: Tensor | None
+    reconstruction: Tensor
+    cost: Tensor
+    decode: Callable[[Tensor, Tensor | None], Tensor]
+
+
+class Regularizer(nn.Module):
+    """A term of the loss. A subclass defines `term`.
+
+    Args:
+        weight: In units of the current reconstruction cost, so that one value suits all data.
+    """
+
+    def __init__(self, weight: float) -> None:
+        super().__init__()
+        self.weight = check_positive("weight", weight)
+
+    def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
+        """Called once, with the shape of a row: build a critic, or change the model."""
+
+    def term(self, step: Step) -> Tensor:
+        """The unweighted term. A critic is trained here too."""
+        raise NotImplementedError
+
+    def forward(self, step: Step) -> Tensor:
+        return self.weight * step.cost * self.term(step)
+
+
+class CodePenalty(Regularizer):
+    """RAE's `mean |z|^2 / 2` (Ghosh et al. 2020)."""
+
+    def __init__(self, weight: float = 1e-3) -> None:
+        super().__init__(weight)
+
+    def term(self, step: Step) -> Tensor:
+        return step.code.z.square().sum(1).mean() / 2
+
+
+class DecoderL2(Regularizer):
+    """RAE-L2: the sum of the decoder's squared weights (Ghosh et al. 2020)."""
+
+    def __init__(self, weight: float = 2e-5) -> None:
+        super().__init__(weight)
+
+    def term(self, step: Step) -> Tensor:
+        weights = [p for p in step.model.decoder.parameters() if p.ndim > 1]
+        return torch.stack([weight.square().sum() for weight in weights]).sum()
+
+
+class DecoderGradient(Regularizer):
+    """RAE-GP: the mean of `|dDec/dz|_F^2`, estimated with one random probe for each row.
+
+    The term is in the units of a summed squared error, so `weight` is a plain lambda.
+    """
+
+    def __init__(self, weight: float = 5e-3) -> None:
+        super().__init__(weight)
+
+    def term(self, step: Step) -> Tensor:
+        def probed(z: Tensor) -> Tensor:
+            condition = None if step.condition is None else step.condition.detach()
+            rows = step.model.run_decoder(z, condition, step.x.shape[1:])  # float32, not compiled
+            return (rows * torch.randn_like(rows)).flatten(1).sum(1)
+
+        return gan.input_gradient(probed, step.code.z).square().sum(1).mean()
+
+    def forward(self, step: Step) -> Tensor:
+        return self.weight * step.model.prior.std**2 * self.term(step)
+
+
+class DecoderSpectralNorm(Regularizer):
+    """RAE-SN: spectral normalisation of the decoder's layers, with no term in the loss."""
+
+    def __init__(self) -> None:
+        super().__init__(1.0)
+
+    def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
+        gan.normalise_spectra(model.decoder)
+
+    def term(self, step: Step) -> Tensor:
+        return step.cost.new_zeros(())
+
+
+class LogVariance(Regularizer):
+    """`mean_i sum_k |log variance_ik|`, which keeps a random encoder random (Rubenstein 2018)."""
+
+    def __init__(self, weight: float = 2e-3) -> None:
+        super().__init__(weight)
+
+    def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
+        if not model.sizes[1]:
+            raise ValueError("The 'log-variance' regulariser needs random_encoder=True.")
+
+    def term(self, step: Step) -> Tensor:
+        assert step.code.log_variance is not None
+        return step.code.log_variance.abs().sum(1).mean()
+
+
+def _mix(step: Step, share: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The first rows' codes and conditions, moved by `share` towards those of the last rows."""
+
+    def mixed(rows: Tensor) -> Tensor:
+        return torch.lerp(rows.flip(0)[: len(share)], rows[: len(share)], share[:, None])
+
+    z = step.model.prior.project(mixed(step.code.z))
+    return z, None if step.condition is None else mixed(step.condition)
+
+
+class _MixingLoss(gan.Loss):
+    """ACAI's game. Unlike every other critic, this one scores real rows low."""
+
+    def critic(self, real: Tensor, fake: Tensor) -> Tensor:
+        return real.square().mean() + fake.square().mean()
+
+    def generator(self, real: Tensor, fake: Tensor) -> Tensor:
+        return fake.square().mean()
+
+
+class ACAI(Regularizer):
+    """A critic guesses how far two codes were mixed, and the model hides it (Berthelot 2019).
+
+    With `x_a = Dec(a z + (1 - a) z')` and `a` uniform on [0, 1/2], the critic minimises
+    `(A(x_a) - a)^2 + A(gamma x + (1 - gamma) Dec(z))^2`, and the model `A(x_a)^2`.
+
+    Args:
+        weight: As for every regulariser.
+        gamma: The share of the data in the critic's unmixed rows.
+        critic: Your own network, from scaled rows to one number each.
+        lr: The critic's rate.
+    """
+
+    def __init__(
+        self,
+        weight: float = 2.0,
+        gamma: float = 0.2,
+        critic: nn.Module | None = None,
+        lr: float = 1e-3,
+    ) -> None:
+        super().__init__(weight)
+        self.gamma, self.critic, self.lr = gamma, critic, lr
+
+    def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
+        critic, self.critic = self.critic or nets.data_critic(shape), None
+        self.adversary = gan.Adversary(critic, _MixingLoss(), lr=self.lr)
+
+    def term(self, step: Step) -> Tensor:
+        share = torch.rand_like(step.code.z[:, 0]) / 2
+        mixed = step.decode(*_mix(step, share))
+        unmixed = torch.lerp(step.reconstruction.detach(), step.x, self.gamma)
+        self.adversary.update(unmixed, mixed, offset=share)
+        return self.adversary(unmixed, mixed)
+
+
+class Realism(Regularizer):
+    """A critic in data space judges decoded prior draws and decoded midpoints.
+
+    It trains the decoder alone, and sharpens samples and paths at a small cost in error.
+
+    Args:
+        weight: As for every regulariser.
+        critic: Your own network, from scaled rows to one number each.
+        lr: The critic's rate.
+    """
+
+    def __init__(
+        self, weight: float = 0.05, critic: nn.Module | None = None, lr: float = 2e-3
+    ) -> None:
+        super().__init__(weight)
+        self.critic, self.lr = critic, lr
+
+    def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
+        critic, self.critic = self.critic or nets.data_critic(shape), None
+        self.adversary = gan.Adversary(critic, gan.Standard(), lr=self.lr)
+
+    def term(self, step: Step) -> Tensor:
+        n = -(-len(step.x) // 4)  # half a batch in all keeps the critic cheap
+        with torch.no_grad():
+            z, condition = _mix(step, torch.full_like(step.code.z[:n, 0], 0.5))
+            z = torch.cat([z, step.model.prior.sample(n)])
+            if condition is not None and step.condition is not None:
+                condition = torch.cat([condition, step.condition[:n]])
+        real, fake = step.x[: 2 * n], step.decode(z, condition)
+        self.adversary.update(real, fake)
+        return self.adversary(real, fake)
+
+
+class Categories(Regularizer):
+    """A critic pulls the inferred class probabilities onto one-hot draws (Makhzani 2015)."""
+
+    shares: Tensor
+
+    def __init__(self, shares: Tensor, weight: float = 0.1) -> None:
+        super().__init__(weight)
+        self.register_buffer("shares", shares, persistent=False)
+        self.adversary = gan.make("sgan", nets.critic(len(shares)), lr=2e-3)
+
+    def term(self, step: Step) -> Tensor:
+        assert step.condition is not None
+        real = one_hot(draw_categories(self.shares, len(step.x)), len(self.shares))
+        self.adversary.update(real, step.condition)
+        return self.adversary(real, step.condition)
+
+
+class Classification(Regularizer):
+    """The cross-entropy of the inferred classes on the batch's labelled rows and on known `rows`.
+
+    Most batches would hold no labelled row when those are rare, so each step adds some.
+    """
+
+    rows: Tensor
+    labels: Tensor
+
+    def __init__(self, rows: Tensor, labels: Tensor, weight: float = 1.0) -> None:
+        super().__init__(weight)
+        self.register_buffer("rows", rows, persistent=False)
+        self.register_buffer("labels", labels, persistent=False)
+
+    def term(self, step: Step) -> Tensor:
+        assert step.labels is not None and step.code.logits is not None
+        index = torch.randint(len(self.rows), (64,), device=self.rows.device)
+        known = step.model.unpack(step.model.run_encoder(self.rows[index])).logits
+        assert known is not None
+        logits, labels = (
+            torch.cat([known, step.code.logits]),
+            torch.cat([self.labels[index], step.labels]),
+        )
+        return functional.cross_entropy(logits, labels, ignore_index=-1)
+
+
+REGISTRY: Registry[Regularizer] = Registry(
+    "regularizer",
+    {
+        "acai": ACAI,
+        "realism": Realism,
+        "rae-l2": DecoderL2,
+        "rae-gp": DecoderGradient,
+        "rae-sn": DecoderSpectralNorm,
+        "rae-code": CodePenalty,
+        "log-variance": LogVariance,
+    },
+)
+make, names, register = REGISTRY.make, REGISTRY.names, REGISTRY.register

@@ -1,0 +1,92 @@
+"""The state of a run on disk."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from .. import distributed, serialization
+from .callbacks import Record
+
+WRITE_SHARE = 0.03  # of the run's time
+
+
+@dataclass
+class Progress:
+    """How far a run is. With the seed and the step, the draws and the data order follow."""
+
+    seed: int
+    step: int = 0
+    seconds: float = 0.0
+    history: list[Record] = field(default_factory=list)
+    # The current epoch's batches so far, and the sums of their loss terms.
+    batch: int = 0
+    sums: Record = field(default_factory=dict)
+    best_epoch: int = 0
+    best_cost: float = math.inf
+
+
+class Checkpoint:
+    """One file in `folder`, which only a run with the same `settings` may read or replace."""
+
+    def __init__(self, folder: str | PathLike[str], settings: Mapping[str, Any]) -> None:
+        self.path = Path(folder) / "checkpoint.safetensors"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.settings = json.loads(json.dumps(serialization.describe(settings)))
+        self.due = time.perf_counter() + 0.5
+
+    def read(self) -> tuple[dict[str, Tensor], Progress] | None:
+        # The first process alone looks, so the others need no share of its disk.
+        found = distributed.agreed(self._read() if distributed.rank() == 0 else None)
+        if isinstance(found, ValueError):
+            raise found
+        return found
+
+    def write(self, tensors: Mapping[str, Tensor], progress: Progress) -> None:
+        if distributed.rank() == 0:
+            header = {
+                "format_version": serialization.FORMAT_VERSION,
+                "settings": self.settings,
+                "progress": vars(progress),
+            }
+            serialization.write_atomically(self.path, serialization.pack(tensors, header))
+
+    @contextmanager
+    def paced(self) -> Iterator[None]:
+        """Time a write, and set `due` so that writing stays a small share of the run."""
+        start = time.perf_counter()
+        yield
+        self.due = start + (time.perf_counter() - start) / WRITE_SHARE
+
+    def _read(self) -> tuple[dict[str, Tensor], Progress] | ValueError | None:
+        if not self.path.exists():
+            return None
+        try:
+            tensors, header = serialization.unpack(self.path)
+            serialization.check_version(header, self.path)
+        except ValueError as error:
+            return error
+        then, now = header["settings"], self.settings
+        differences = [
+            f"{name} (was {_short(then.get(name))}, is {_short(now.get(name))})"
+            for name in then | now
+            if then.get(name) != now.get(name)
+        ]
+        if differences:
+            return ValueError(
+                f"{self.path} is from another run, which differs in: {'; '.join(differences)}. "
+                "Use the same settings, or another checkpoint_dir."
+            )
+        return tensors, Progress(**header["progress"])
+
+
+def _short(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

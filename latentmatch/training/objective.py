@@ -1,0 +1,94 @@
+"""The loss of one batch, term by term."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from ..autoencoder import Autoencoder
+from ..balance import Balance
+from ..costs import Cost
+from ..distributed import gather, share
+from ..matchers import Matcher
+from ..regularizers import Regularizer, Step
+
+
+class Objective(nn.Module):
+    """All that a run trains. A call updates the critics and returns the loss and its terms.
+
+    Every process gets the whole batch. It encodes and decodes its own share, and then the codes
+    and costs of all shares are gathered, so each holds the loss that a single process would.
+
+    Args:
+        model: The autoencoder.
+        matcher: The pull on the codes.
+        cost: The reconstruction cost.
+        weight: The matcher's lambda, or `None` for `Balance`.
+        regularizers: Further terms, already attached, by the name that the history gives them.
+        noise: The spread of the noise on the encoder's input, in scaled units.
+    """
+
+    def __init__(
+        self,
+        model: Autoencoder,
+        matcher: Matcher,
+        cost: Cost,
+        weight: float | None,
+        regularizers: Mapping[str, Regularizer],
+        noise: float,
+    ) -> None:
+        super().__init__()
+        self.model, self.matcher, self.cost, self.weight = model, matcher, cost, weight
+        self.balance = Balance(matcher.alpha)
+        self.regularizers = nn.ModuleDict(regularizers)
+        self.noise, self.bfloat16 = noise, False
+        self.encode: Callable[..., Tensor] = model.run_encoder
+        self.decode: Callable[..., Tensor] = model.run_decoder
+        self.names = ["reconstruction", "matcher", *regularizers]
+
+    def forward(self, batch: Tensor, labels: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The loss of scaled rows, and its terms in the order of `names`."""
+        model, n = self.model, len(batch)
+        x, own_labels = share(batch), None if labels is None else share(labels)
+        noisy = share(batch.add(torch.randn_like(batch), alpha=self.noise)) if self.noise else x
+        with self._autocast(x):
+            output = self.encode(noisy)
+        to_decode, to_match = self.balance(output) if self.weight is None else (output, output)
+        jitter = x.new_empty(n, model.sizes[1]).normal_()
+
+        def decode(z: Tensor, condition: Tensor | None) -> Tensor:
+            with self._autocast(x):
+                return self.decode(z, condition, x.shape[1:])
+
+        code = model.unpack(to_decode, share(jitter))
+        condition = model.condition(code, own_labels)
+        reconstruction = decode(code.z, condition)
+        cost = gather(self._row_costs(reconstruction, x), n).mean()
+
+        everyone = model.unpack(gather(to_match, n), jitter)
+        self.matcher.update(everyone.z.detach(), labels)
+        mismatch = self.matcher.score(everyone, labels)
+
+        step = Step(model, x, own_labels, code, condition, reconstruction, cost.detach(), decode)
+        further = [regularizer(step) for regularizer in self.regularizers.values()]
+        loss = sum(further, cost.add(mismatch, alpha=1 if self.weight is None else self.weight))
+        return loss, torch.stack([cost, mismatch, *further]).detach()
+
+    def held_out_cost(self, x: Tensor, labels: Tensor | None) -> Tensor:
+        """The summed reconstruction cost of scaled rows, with no noise and no update."""
+        code = self.model.unpack(self.model.run_encoder(x))
+        rows = self.model.run_decoder(code.z, self.model.condition(code, labels), x.shape[1:])
+        return self._row_costs(rows, x).sum()
+
+    def _row_costs(self, reconstruction: Tensor, x: Tensor) -> Tensor:
+        costs = self.cost(reconstruction, x)
+        if costs.ndim == 0:  # a user's cost that has already averaged over the rows
+            return costs.expand(len(x))
+        return costs if costs.ndim == 1 else costs.flatten(1).sum(1)
+
+    def _autocast(self, x: Tensor) -> AbstractContextManager[object]:
+        if not self.bfloat16:
+            return nullcontext()
+        # Cached casts would be frozen into a CUDA graph.
+        return torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False)
