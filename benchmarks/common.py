@@ -1,5 +1,6 @@
-"""The data sets and the two scores that several benchmarks share."""
+"""What several benchmarks share: data sets, two scores and the printing."""
 
+import argparse
 from functools import cache
 
 import numpy as np
@@ -52,3 +53,20 @@ def prior_gap(wae, train):
         ot.sliced_wasserstein_distance(z, draws, n_projections=100, seed=0) for z in (codes, twin)
     ]
     return float(sliced[0] - sliced[1])
+
+
+def parser(description):
+    options = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    options.add_argument("--device", default="cpu")
+    return options
+
+
+def show(frame):
+    """Print a DataFrame as a Markdown table."""
+    frame = frame.reset_index()
+    rows = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
+    for row in rows:
+        print("|", " | ".join(f"{v:.3g}" if isinstance(v, float) else str(v) for v in row), "|")
+    print(flush=True)

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ class Architecture:
         encoder: `"mlp"`, `"conv"`, or `"own"` for the user's module.
         decoder: Likewise.
         width: Of the default networks.
+        shortcut: Whether they sit on top of PCA.
         bounded: Whether the default decoder's output lies in [0, 1].
         random_encoder: As in `Autoencoder`, like the next two.
     """
@@ -30,6 +32,7 @@ class Architecture:
     encoder: str
     decoder: str
     width: int
+    shortcut: bool
     bounded: bool
     random_encoder: bool
     n_classes: int
@@ -47,7 +50,7 @@ class Architecture:
                 if conv
                 else nets.mlp(size, width, width, emits)
             )
-            encoder = nets.Residual(body, size, (emits,))
+            encoder = nets.Standardised(body, size, (emits,), True, self.shortcut)
         if self.decoder != "own":
             conv = self.decoder == "conv"
             body = (
@@ -55,7 +58,7 @@ class Architecture:
                 if conv
                 else nets.mlp(reads, width, width, size)
             )
-            decoder = nets.Residual(body, reads, shape, self.bounded)
+            decoder = nets.Standardised(body, reads, shape, False, self.shortcut, self.bounded)
         encoder, decoder, prior = copy.deepcopy((encoder, decoder, prior))  # ties survive one copy
         assert isinstance(encoder, nn.Module) and isinstance(decoder, nn.Module)
         options = self.random_encoder, self.n_classes, self.infers_class
@@ -64,28 +67,53 @@ class Architecture:
         )
 
 
+class Spread(NamedTuple):
+    """How some scaled rows vary.
+
+    Attributes:
+        mean: Of each entry.
+        std: Of all entries around `mean`.
+        axes: The leading principal axes, as columns.
+        lengths: The spread along each, in units of `std`.
+        missed: The share of the variance that they leave out.
+    """
+
+    mean: Tensor
+    std: float
+    axes: Tensor
+    lengths: Tensor
+    missed: float
+
+    @classmethod
+    def of(cls, sample: Tensor, n_axes: int) -> "Spread":
+        mean = sample.flatten(1).mean(0)
+        rows = sample.flatten(1) - mean
+        std = float(rows.square().mean().sqrt()) or 1.0
+        _, singular, axes = torch.svd_lowrank(rows / std, q=min(n_axes + 8, *rows.shape))
+        lengths = singular[:n_axes] / math.sqrt(len(rows))
+        missed = max(0.0, 1 - float(lengths.square().sum()) / rows.shape[1])
+        return cls(mean, std, axes[:, :n_axes], lengths, missed)
+
+
 @torch.no_grad()
-def start_as_pca(model: Autoencoder, sample: Tensor) -> None:
-    """Fit the fixed part of the default networks to some scaled rows."""
-    rows, prior, dim = sample.flatten(1), model.prior, model.prior.dim
-    mean = rows.mean(0)
-    std = float((rows - mean).square().mean().sqrt()) or 1.0
-    rank = min(dim, *rows.shape)
-    _, lengths, axes = torch.svd_lowrank((rows - mean) / std, q=min(rank + 8, *rows.shape))
-    axes, spreads = axes[:, :rank], lengths[:rank] / math.sqrt(len(rows))
+def calibrate(model: Autoencoder, spread: Spread) -> None:
+    """Fit the fixed parts of the default networks to the prior and to the data."""
+    mean, std, prior, dim = spread.mean, spread.std, model.prior, model.prior.dim
     encoder, decoder = model.encoder, model.decoder
-    if isinstance(encoder, nets.Residual):
+    if isinstance(encoder, nets.Standardised):
         encoder.input_mean.copy_(mean)
         encoder.input_std.fill_(std)
-        # The floor keeps directions with no variance from being blown up.
-        encoder.linear[:, :rank] = axes / spreads.clamp_min(0.05)
         encoder.output_mean[:dim] = prior.mean
         encoder.output_std[:dim] = prior.std
         encoder.output_mean[dim : dim + model.sizes[1]] = 2 * math.log(0.1 * prior.std)
-    if isinstance(decoder, nets.Residual):
+    if isinstance(decoder, nets.Standardised):
         decoder.input_mean[:dim] = prior.mean
         decoder.input_std[:dim] = prior.std
-        if isinstance(encoder, nets.Residual):
-            decoder.linear[:rank] = (axes * spreads.clamp_min(0.05)).T
-        decoder.output_mean.copy_(mean)
-        decoder.output_std.fill_(std)
+        # A sigmoid's slope is a quarter at most.
+        decoder.output_mean.copy_(mean.logit(eps=0.02) if decoder.bounded else mean)
+        decoder.output_std.fill_(4 * std if decoder.bounded else std)
+    into, back = (getattr(net, "shortcut", None) for net in (encoder, decoder))
+    if isinstance(encoder, nets.Standardised) and into is not None and back is not None:
+        lengths = spread.lengths.clamp_min(0.05)  # or an axis with no variance would be blown up
+        into[:, : len(lengths)] = spread.axes / lengths
+        back[: len(lengths)] = (spread.axes * lengths).T

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 Shape = tuple[int, ...]
+KNEE, TAIL_SLOPE = 2.0, 0.25
 
 
 def mlp(*sizes: int, norm: bool = True, activation: nn.Module | None = None) -> nn.Sequential:
@@ -79,60 +80,62 @@ class _Reshape(nn.Module):
         return x.reshape(-1, *self.shape)
 
 
-class Residual(nn.Module):
-    """A fixed linear map plus a network's correction to it, both in standardised units.
+class Standardised(nn.Module):
+    """A network that works in standardised units, on top of an optional fixed linear map.
 
-    The default encoder and decoder start as the two directions of whitened PCA. So the first
-    step already reconstructs as PCA does, with codes that have the prior's mean and spread, and
-    weight decay pulls towards that model rather than towards a constant.
+    With that shortcut the default encoder and decoder start as the two directions of whitened
+    PCA, and weight decay pulls towards PCA rather than towards a constant. The encoder bends
+    the tails of the components inwards and the decoder bends them back: kernels and critics have
+    no hold on a code that starts ten deviations out.
 
     Args:
-        body: The network. Its last layer starts at zero.
+        body: The network. Beside a shortcut, its last layer starts at zero.
         inputs: The size of an input row.
         shape: The shape of an output row.
-        bounded: Clamp the output to [0, 1].
+        encodes: Whether the codes are its output or its input.
+        shortcut: Whether there is a linear map.
+        bounded: End with a sigmoid.
     """
 
-    linear: Tensor
+    shortcut: Tensor | None
     input_mean: Tensor
     input_std: Tensor
     output_mean: Tensor
     output_std: Tensor
 
     def __init__(
-        self, body: nn.Sequential, inputs: int, shape: Shape, bounded: bool = False
+        self,
+        body: nn.Sequential,
+        inputs: int,
+        shape: Shape,
+        encodes: bool,
+        shortcut: bool,
+        bounded: bool = False,
     ) -> None:
         super().__init__()
-        self.body, self.shape, self.bounded = body, shape, bounded
-        for parameter in body[-1].parameters():
-            nn.init.zeros_(parameter)
-        self.register_buffer("linear", torch.zeros(inputs, math.prod(shape)))
+        self.body, self.shape, self.encodes, self.bounded = body, shape, encodes, bounded
+        self.register_buffer(
+            "shortcut", torch.zeros(inputs, math.prod(shape)) if shortcut else None
+        )
+        if shortcut:
+            for parameter in body[-1].parameters():
+                nn.init.zeros_(parameter)
         for side, size in ("input", inputs), ("output", math.prod(shape)):
             self.register_buffer(f"{side}_mean", torch.zeros(size))
             self.register_buffer(f"{side}_std", torch.ones(size))
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x.flatten(1) - self.input_mean).div_(self.input_std)
-        y = torch.addmm(self.body(x).flatten(1), x, self.linear)
-        y = torch.addcmul(self.output_mean, y, self.output_std).reshape(-1, *self.shape)
-        if not self.bounded:
-            return y
-        return _Clamp.apply(y) if self.training else y.clamp(0, 1)
+        y = self.body(x).flatten(1)
+        if self.shortcut is not None:
+            if self.encodes:
+                y = y + _bend(x @ self.shortcut, TAIL_SLOPE)
+            else:
+                y = torch.addmm(y, _bend(x, 1 / TAIL_SLOPE), self.shortcut)
+        y = torch.addcmul(self.output_mean, y, self.output_std)
+        return (y.sigmoid_() if self.bounded else y).reshape(-1, *self.shape)
 
 
-class _Clamp(torch.autograd.Function):
-    """Clamp to [0, 1], but let through a gradient that would bring an entry back inside.
-
-    A plain clamp leaves such entries dead, and a sigmoid never reaches black or white.
-    """
-
-    @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, y: Tensor) -> Tensor:
-        clamped = y.clamp(0, 1)
-        ctx.save_for_backward(y - clamped)
-        return clamped
-
-    @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> Tensor:
-        (excess,) = ctx.saved_tensors  # type: ignore[attr-defined]
-        return gradient * (excess * gradient.detach()).sign_().add_(1).clamp_max_(1)
+def _bend(x: Tensor, slope: float) -> Tensor:
+    """`x` up to the knee, and a line of the given slope beyond it."""
+    return x.add(nn.functional.softshrink(x, KNEE), alpha=slope - 1)

@@ -1,4 +1,4 @@
-"""What each `"auto"` of `WAE` means. Every choice follows the data's size and shape alone."""
+"""What each `"auto"` of `WAE` means. Each choice follows the data, and none a timing."""
 
 import copy
 import math
@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from . import matchers, nets, priors, regularizers
-from .architecture import Architecture, start_as_pca
+from .architecture import Architecture, Spread, calibrate
 from .autoencoder import Autoencoder
 from .data import Source, Survey
 from .data.survey import label_indices
@@ -30,6 +30,7 @@ class Sizes(NamedTuple):
     """The settings that follow the amount of data."""
 
     width: int
+    shortcut: bool
     batch_size: int
     steps: int
     lr: float
@@ -37,15 +38,26 @@ class Sizes(NamedTuple):
     noise: float  # on the encoder's input, as a share of the data's spread
 
 
-def sizes_for(n: int, features: int) -> Sizes:
-    return Sizes(256, 256 if n >= 10000 else 128, 2300 if n > 10000 else 800, 4e-3, 0.01, 0.0)
+def sizes_for(n: int, features: int, missed: float, bounded: bool) -> Sizes:
+    """The defaults for `n` rows, of whose variance PCA at the codes' size leaves `missed` out."""
+    large = n >= 10_000
+    return Sizes(
+        width=64 if n * features < 30_000 else 128 if features < 48 else 256,
+        # On images the shortcut turns paths into cross-fades, which pays only if PCA is good.
+        shortcut=not bounded or missed < 0.1,
+        batch_size=256 if large else 128,
+        steps=round(300 * max(1, n / 300) ** 0.35),
+        lr=1e-2,
+        # These two keep a few hundred rows from being learned by heart.
+        weight_decay=min(1.0, max(0.01, 200 / n)),
+        noise=0.0 if large else min(0.5, math.sqrt(missed * min(1, 300 / n))),
+    )
 
 
 def assemble(
     params: Mapping[str, Any], source: Source, facts: Survey
 ) -> tuple[Trainer, Architecture]:
     """A trainer, holding a new model, for `WAE`'s parameters and this data."""
-    sizes = sizes_for(facts.n, facts.low.numel())
     prior = _prior(params, facts)
     matcher = _matcher(params, prior, facts)
     own = any(isinstance(params[side], nn.Module) for side in ("encoder", "decoder"))
@@ -64,6 +76,10 @@ def assemble(
     if cost == "bce" and not (scaler(facts.low).min() >= 0 and scaler(facts.high).max() <= 1):
         raise ValueError("cost='bce' needs scaled data in [0, 1]. Use scaling='shared'.")
 
+    bounded = scaling in ("shared", "bytes") or cost == "bce"
+    spread = Spread.of(scaler(facts.sample), prior.dim)
+    sizes = sizes_for(facts.n, facts.low.numel(), spread.missed, bounded)
+
     mode = params["mode"]
     classes = (
         check_count("n_clusters", params["n_clusters"], 2)
@@ -75,14 +91,14 @@ def assemble(
         _kind("encoder", params["encoder"], facts.shape),
         _kind("decoder", params["decoder"], facts.shape),
         sizes.width,
-        bounded=scaling in ("shared", "bytes") or cost == "bce",
+        shortcut=sizes.shortcut and not own,
+        bounded=bounded,
         random_encoder=bool(params["random_encoder"] or matcher.random_encoder),
         n_classes=0 if mode == "label-regularized" else classes,
         infers_class=mode in CLASSIFYING_MODES,
     )
     model = architecture.build(matcher.prior, scaler, params["encoder"], params["decoder"])
-    sample = scaler(facts.sample)
-    start_as_pca(model, sample)
+    calibrate(model, spread)
 
     def given(name: str, default: Any) -> Any:
         return default if params[name] in (None, "auto") else params[name]
@@ -99,7 +115,7 @@ def assemble(
         epochs=given("epochs", None if params["max_time"] else epochs),
         batch_size=batch_size,
         lr=given("lr", 2e-3 if own else sizes.lr),
-        noise=0.0 if own else sizes.noise * float(sample.var(0, correction=0).mean().sqrt()),
+        noise=0.0 if own else sizes.noise * spread.std,
         weight_decay=0.0 if own else sizes.weight_decay,
         callbacks=params["callbacks"] or (),
         **{name: params[name] for name in PASSED_ON},

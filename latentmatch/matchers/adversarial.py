@@ -36,10 +36,10 @@ class Adversarial(Matcher):
         loss: gan.Loss,
         penalty: gan.Penalty | None = None,
         critic: nn.Module | None = None,
-        lr: float = 5e-3,
+        lr: float = 1e-2,
         steps: int = 1,
         log_prior: bool = False,
-        alpha: float = 0.3,
+        alpha: float = 0.2,
     ) -> None:
         super().__init__(prior)
         self.steps, self.alpha = check_count("steps", steps), check_positive("alpha", alpha)
@@ -80,7 +80,12 @@ class _PlusLogPrior(nn.Module):
 
 
 # Where a method needs other settings on codes than the GAN layer's and `Adversarial`'s own.
-LATENT_SETTINGS: dict[str, dict[str, Any]] = {}
+# Two-sided penalties force a slope of 1 even where the codes already match. At the papers' weight
+# of 10, which is for images, that slope is all that the critic learns.
+LATENT_SETTINGS: dict[str, dict[str, Any]] = {
+    "wgan-gp": {"weight": 0.1},
+    "dragan": {"weight": 0.1},
+}
 _OWN_OPTIONS = ("critic", "lr", "steps", "log_prior", "alpha")
 
 

@@ -22,7 +22,7 @@ class Matcher(nn.Module):
         random_encoder: Whether it needs the encoder to give variances.
     """
 
-    alpha = 1.0
+    alpha = 0.4
     min_rows = 2
     random_encoder = False
 

@@ -1,0 +1,75 @@
+"""Two unrelated Fashion-MNIST classifiers, whose features score images. Neither trains a model."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import latentmatch as lm
+
+CACHE = Path("out/judges")
+
+
+def shallow():
+    """Large kernels, max-pooling and a dense layer: it sees layout."""
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, 10)),
+    )
+
+
+def deep():
+    """Small kernels, BatchNorm and a mean over positions: it sees texture."""
+    layers = []
+    for before, after, stride in (1, 16, 2), (16, 32, 1), (32, 64, 2), (64, 96, 2):
+        layers += [nn.Conv2d(before, after, 3, stride, 1), nn.BatchNorm2d(after), nn.GELU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(96, 10))
+
+
+@cache
+def judge(build):
+    """The trained network without its last layer, and its features of the test images."""
+    train, labels, test, _ = lm.datasets.fashion_mnist()
+    file = CACHE / f"{build.__name__}.pt"
+    with lm.randomness.seeded(0):
+        network = build().to(memory_format=torch.channels_last)
+        if not file.exists():
+            x, y = torch.tensor(train)[:, None] / 255, torch.tensor(labels).long()
+            optimizer = torch.optim.Adam(network.parameters())
+            batches = [b for _ in range(2) for b in torch.randperm(len(x)).split(128)]
+            schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, len(batches))
+            for batch in batches:
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(network(x[batch]), y[batch]).backward()
+                optimizer.step()
+                schedule.step()
+            CACHE.mkdir(parents=True, exist_ok=True)
+            torch.save(network.state_dict(), file)
+    network.load_state_dict(torch.load(file))
+    network = network[:-1].eval()
+    return network, features(network, test)
+
+
+@torch.no_grad()
+def features(network, images):
+    return torch.cat(
+        [network(x[:, None] / 255) for x in torch.as_tensor(images).float().split(200)]
+    )
+
+
+def distances(images, builds=(shallow, deep)):
+    """Each judge's Fréchet distance from `images`, in [0, 255], to the test set."""
+    pairs = map(judge, builds)
+    return [lm.metrics.frechet_distance(features(net, images), real) for net, real in pairs]
+
+
+def scores(encode, decode, test, dim=16):
+    """Both distances for prior samples, both for midpoints, and the test MSE."""
+    generator = torch.Generator().manual_seed(0)
+    codes = torch.as_tensor(encode(test))
+    draws = torch.randn(len(test), dim, generator=generator)
+    midpoints = (codes + codes[torch.randperm(len(test), generator=generator)]) / 2
+    error = ((decode(codes) - torch.tensor(test)) / 255).square().mean()
+    return [*distances(decode(draws)), *distances(decode(midpoints)), float(error)]
