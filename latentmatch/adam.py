@@ -1,6 +1,6 @@
 """Torch's fused AdamW kernel, with its state held by a module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.betas, self.weight_decay = betas, weight_decay
-        self.register_buffer("lr", torch.tensor(lr, device=parameters[0].device))
+        self.register_buffer("lr", torch.tensor(lr, device=parameters[0].device).float())
         for index, parameter in enumerate(parameters):
             self.register_buffer(f"mean{index}", torch.zeros_like(parameter))
             self.register_buffer(f"square{index}", torch.zeros_like(parameter))
@@ -48,11 +48,20 @@ class Adam(nn.Module):
             amsgrad=False,
             beta1=self.betas[0],
             beta2=self.betas[1],
-            lr=self.lr,
+            lr=0.0 if self.lr.is_meta else self.lr,  # meta has no kernel for a tensor rate
             weight_decay=self.weight_decay,
             eps=1e-8,
             maximize=False,
         )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Adam":
+        # Under a cast the rate and the counts stay float32, which is how the GPU kernel reads them.
+        kept = {name: x for name, x in self.named_buffers() if name.startswith(("lr", "count"))}
+        super()._apply(fn, recurse)
+        for name, before in kept.items():
+            if (after := self.get_buffer(name)).dtype != before.dtype:
+                setattr(self, name, before.to(after.device))
+        return self
 
 
 def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:

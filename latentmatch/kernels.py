@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,16 +81,30 @@ class RationalQuadratic(Kernel):
         self.rate, self.shapes = 0.5 / check_positive("bandwidth", bandwidth) ** 2, shapes
 
     def values(self, t: Tensor) -> Tensor:
-        return self.values_and_slopes(t)[0]
+        """`k(t)`, with two derivatives: as many as a gradient penalty takes."""
+        if not t.requires_grad:
+            return self._derivatives(t, 0)[0]
+        # Autograd is far faster through the Taylor series at `t` than through the powers.
+        values, slopes, curvatures = self._derivatives(t.detach(), 2)
+        step = t - t.detach()
+        return values.addcmul(step, slopes.addcmul(step, curvatures, value=0.5))
 
     def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
-        values, slopes = torch.zeros_like(t), torch.zeros_like(t)
+        values, slopes = self._derivatives(t, 1)
+        return values, slopes
+
+    def _derivatives(self, t: Tensor, order: int) -> list[Tensor]:
+        sums = [torch.zeros_like(t) for _ in range(order + 1)]
         for shape in self.shapes:
             base = (t * (self.rate / shape)).add_(1)
-            power = base.log().mul_(-shape).exp_()  # several times faster than pow
-            values.add_(power)
-            slopes.addcdiv_(power, base, value=-self.rate)
-        return values, slopes
+            # pow has fast paths for these three, and is several times slower than log otherwise.
+            power = base.pow(-shape) if shape in (0.5, 1, 2) else base.log().mul_(-shape).exp_()
+            sums[0].add_(power)
+            if order > 0:
+                sums[1].add_(power.div_(base), alpha=-self.rate)
+            if order > 1:
+                sums[2].addcdiv_(power, base, value=self.rate**2 * (1 + 1 / shape))
+        return sums
 
 
 class Energy(Kernel):
@@ -137,7 +152,7 @@ def _phi_polynomials(
     knee = c * scale
 
     def fit(order: int, tolerance: float) -> np.ndarray:
-        def smooth(x: np.ndarray) -> np.ndarray:
+        def smooth(x: np.ndarray) -> Any:
             w = (x + 1) / 2
             return hyp1f1(0.5 + order, dim / 2 + order, c - c / w) / w ** (0.5 + order)
 
@@ -145,7 +160,7 @@ def _phi_polynomials(
         return chebyshev.cheb2poly(series)[::-1] * knee ** (0.5 + order)
 
     # The value is a small difference of sums near 1, so it needs more digits than the slope.
-    value_tolerance, slope_tolerance = (1e-11, 1e-10) if dtype == torch.float64 else (2e-6, 1e-4)
+    value_tolerance, slope_tolerance = (1e-11, 1e-10) if dtype == torch.float64 else (2e-6, 5e-5)
     slopes = fit(1, slope_tolerance) / (-dim * scale)
     return knee, fit(0, value_tolerance).tolist(), slopes.tolist()
 

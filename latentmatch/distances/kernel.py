@@ -118,7 +118,10 @@ def _pair_sum(
             rows = slice(i, i + tile)
             for j in range(i if within else 0, len(b), tile):
                 columns, diagonal = slice(j, j + tile), within and i == j
-                t = (left[rows] @ right[columns].T).clamp_min_(0)
+                if dim == 1:  # on a line some points lie closer than the product can resolve
+                    t = (a[rows] - b[columns].T).square_()
+                else:
+                    t = (left[rows] @ right[columns].T).clamp_min_(0)
                 if diagonal:
                     t.diagonal().zero_()
                 if wants_a or wants_b:

@@ -76,7 +76,7 @@ def exact_transport(z: Tensor, y: Tensor, p: int = 2) -> Tensor:
 
 
 @distance
-def half_batch_transport(z: Tensor, y: Tensor, eps: float, iterations: int = 16) -> Tensor:
+def half_batch_transport(z: Tensor, y: Tensor, eps: float, iterations: int = 24) -> Tensor:
     """`(OT(z1, y1) + OT(z2, y2) - OT(z1, z2) - OT(y1, y2)) / 2` over the halves of two batches.
 
     Between batches, `sinkhorn` is lowest for codes that are too narrow: 0.3 of the prior's width

@@ -62,7 +62,7 @@ class Adversary(nn.Module):
 
     def score(self, points: Tensor) -> Tensor:
         """The critic's outputs: shape `(n,)`, or `(n, features)` if the loss reads features."""
-        outputs = self.critic(points.to(self.optimizer.lr.dtype))
+        outputs = self.critic(points.to(self._dtype))
         outputs = outputs.reshape(len(points), -1)
         if self.loss.features > 1:
             return outputs
@@ -84,7 +84,7 @@ class Adversary(nn.Module):
         `offset`, shape `(n,)`, is taken off the fake scores: a target for a critic that regresses.
         """
         with full_precision(fake.device), torch.inference_mode(False), torch.enable_grad():
-            points = torch.cat([real.detach(), fake.detach()]).to(self.optimizer.lr.dtype)
+            points = torch.cat([real.detach(), fake.detach()]).to(self._dtype)
             sizes = [len(real), len(fake)]
             real, fake = points.split(sizes)
             outputs = self.score(points).split(sizes)
@@ -93,6 +93,9 @@ class Adversary(nn.Module):
             )
             if self.penalty is None:
                 return loss
+            if self.loss.penalty_rows:
+                stride = -(-len(real) // self.loss.penalty_rows)
+                real, fake = real[::stride], fake[::stride]
             term = self.penalty(lambda x: self.loss.witness(self.score(x), *outputs), real, fake)
             return self.penalty.rescale(loss, real) + term
 
@@ -112,6 +115,10 @@ class Adversary(nn.Module):
             if self.penalty is not None:
                 self.penalty.after_step(self.critic)
         return loss.detach()
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return next(self.critic.parameters()).dtype
 
     def _set_learning(self, weights: list[Tensor], learning: bool) -> None:
         self.critic.train(learning)

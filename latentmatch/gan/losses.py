@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from ..distances import mmd
 from ..distances.points import squared_distances
 from ..kernels import Kernel, RationalQuadratic
-from ..registry import check_choice
+from ..registry import check_choice, check_count
 
 Curve = Callable[[Tensor], Tensor]
 
@@ -24,12 +24,14 @@ class Loss(nn.Module):
         needs_constraint: Whether the critic's scores would grow without bound if left alone.
         estimates_ratio: Whether the best score is `log(p_real / p_fake)`.
         generator_reads_real: Whether `generator` needs `real`. If not, it may get `None`.
+        penalty_rows: The most rows, evenly spaced, on which a penalty is estimated, if not all.
     """
 
     features = 1
     needs_constraint = False
     estimates_ratio = False
     generator_reads_real = False
+    penalty_rows: int | None = None
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         """What the critic minimises."""
@@ -192,7 +194,7 @@ class Cramer(Loss):
 
     def __init__(self, features: int = 32) -> None:
         super().__init__()
-        self.features = features
+        self.features = check_count("features", features, 2)
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         return (self.witness(fake, real, fake) - self.witness(real, real, fake)).mean()
@@ -214,10 +216,12 @@ class KernelLoss(Loss):
     """MMD-GAN: `L_G = -L_D` is the unbiased squared MMD of learned features (Binkowski 2018)."""
 
     needs_constraint = generator_reads_real = True
+    penalty_rows = 32  # the witness at each row takes a kernel value for every point
 
     def __init__(self, features: int = 16, kernel: Kernel | None = None) -> None:
         super().__init__()
-        self.features, self.kernel = features, kernel or RationalQuadratic()
+        self.features = check_count("features", features, 2)
+        self.kernel = kernel or RationalQuadratic()
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         return -self.generator(real, fake)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
+from torch.nn.utils import parametrize
 from torch.nn.utils.parametrizations import spectral_norm
 
 from .. import distributed
@@ -249,4 +251,21 @@ def normalise_spectra(network: nn.Module) -> None:
     for layer in layers:
         if not layer.weight.any():  # a zero matrix has no direction to normalise
             layer.reset_parameters()
-        spectral_norm(layer)
+        _allow_pickling(spectral_norm(layer))
+
+
+def _allow_pickling(layer: nn.Module) -> None:
+    # Torch gives each parametrised layer a class of its own, which pickle cannot find by name.
+    plain = parametrize.type_before_parametrizations(layer)
+    type(layer).__reduce_ex__ = lambda self, _: (_unpickle, (plain, vars(self)))  # type: ignore
+
+
+def _unpickle(plain: type[nn.Module], state: dict[str, Any]) -> nn.Module:
+    layer = plain.__new__(plain)
+    layer.__setstate__(state)
+    saved = layer._modules.pop("parametrizations")
+    layer.weight = nn.Parameter()
+    parametrize.register_parametrization(layer, "weight", nn.Identity())
+    layer.register_module("parametrizations", saved)
+    _allow_pickling(layer)
+    return layer

@@ -8,7 +8,7 @@ from .. import gan, nets
 from ..priors import Prior
 from ..randomness import seeded
 from ..registry import check_choice, check_count, check_positive
-from .base import Matcher
+from .base import Matcher, check_codes
 
 
 class Adversarial(Matcher):
@@ -50,6 +50,7 @@ class Adversarial(Matcher):
         self.adversary = gan.Adversary(critic, loss, penalty, lr)
 
     def update(self, z: Tensor, y: Tensor | None = None) -> None:
+        check_codes(self, (z,))
         fake = self.standardise(z.detach())
         for _ in range(self.steps):
             self.adversary.update(self.standardise(self.draws(z)), fake)
@@ -91,7 +92,7 @@ _OWN_OPTIONS = ("critic", "lr", "steps", "log_prior", "alpha")
 
 def from_preset(name: str, prior: Prior, /, **options: Any) -> Adversarial:
     """The GAN layer's method `name`, on codes."""
-    preset = gan.PRESETS[name]
+    preset = gan.PRESETS["sgan" if name == "wae-gan" else name]
     for option in options:
         check_choice(f"{name!r} option", option, [*_OWN_OPTIONS, *preset.options()])
     options = LATENT_SETTINGS.get(name, {}) | options

@@ -29,7 +29,7 @@ class Matcher(nn.Module):
     def __init__(self, prior: Prior | Distribution) -> None:
         super().__init__()
         self.prior = as_prior(prior)
-        self.register_forward_pre_hook(_check_codes)
+        self.register_forward_pre_hook(check_codes)
 
     def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
         """The loss of codes `z`, shape `(n, prior.dim)`, whose class indices are `y`."""
@@ -51,7 +51,7 @@ class Matcher(nn.Module):
         return (at_least_float32(z) - self.prior.mean.to(z.device)) / self.prior.std
 
 
-def _check_codes(matcher: Matcher, arguments: tuple[Tensor, ...]) -> None:
+def check_codes(matcher: Matcher, arguments: tuple[Tensor, ...]) -> None:
     for z in arguments[:1]:
         if z.shape[1:] != (matcher.prior.dim,) or len(z) < matcher.min_rows:
             raise ValueError(

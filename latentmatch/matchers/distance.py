@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .. import distances
 from ..kernels import RBF, Kernel, as_kernel
+from ..precision import at_least_float32
 from ..priors import Gaussian, Prior, Sphere
 from ..registry import check_count, check_positive
 from .base import Matcher
@@ -54,7 +55,11 @@ class MaxSliced(Matcher):
         self.n_projections, self.steps = check_count("n_projections", n_projections), steps
 
     def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
-        return distances.max_sliced_wasserstein(z, self.draws(z), self.n_projections, 2, self.steps)
+        # The ascent would lock onto the noise in the draws' mean, and narrow codes would then win.
+        # A larger sample gives a quieter mean; `prior.mean` need not be exact.
+        pool = self.prior.sample(4 * len(z)).to(at_least_float32(z))
+        draws = pool[: len(z)] + (pool.mean(0) - pool[: len(z)].mean(0))
+        return distances.max_sliced_wasserstein(z, draws, self.n_projections, 2, self.steps)
 
 
 class SphericalSliced(Matcher):
@@ -95,13 +100,14 @@ class Sinkhorn(Matcher):
     """`distances.half_batch_transport` to draws, plus `sliced_weight * d` times sliced `W_2^2`.
 
     The half-batch form keeps the codes from shrinking, but nothing in it pulls a far outlier
-    back. The sliced term does that. After Patrini et al. 2019.
+    back. The sliced term does that. The rows must come in a new order at each step, or the two
+    halves learn to differ. After Patrini et al. 2019.
 
     Args:
         prior: Any.
         eps: The blur, for the cost `|x - y|^2`. By default `0.4 sqrt(d)` prior variances.
-        iterations: The default leaves the gradient within 1% of the converged one at the default
-            `eps`. A smaller `eps` needs more.
+        iterations: The default leaves the gradient within about 1% of the converged one, for codes
+            as wide as the prior. Wider codes, or a smaller `eps`, need more.
         sliced_weight: 0 leaves the sliced term out.
     """
 
@@ -109,7 +115,7 @@ class Sinkhorn(Matcher):
         self,
         prior: Prior,
         eps: float | None = None,
-        iterations: int = 16,
+        iterations: int = 24,
         sliced_weight: float = 0.5,
     ) -> None:
         super().__init__(prior)
@@ -119,6 +125,7 @@ class Sinkhorn(Matcher):
         self.sliced = Sliced(self.prior, n_projections=32)
 
     def forward(self, z: Tensor, y: Tensor | None = None) -> Tensor:
+        z = at_least_float32(z)  # once, so that the two gradients are summed before rounding
         value = distances.half_batch_transport(z, self.draws(z), self.eps, self.iterations)
         if self.sliced_weight:
             value = value.add(self.sliced(z), alpha=self.sliced_weight * self.prior.dim)

@@ -22,7 +22,7 @@ REGISTRY: Registry[Matcher] = Registry(
         "spherical-sliced": distance.SphericalSliced,
         "exact-ot": distance.ExactTransport,
         "vae": Variational,
-        "wae-gan": partial(from_preset, "sgan", log_prior=True),
+        "wae-gan": partial(from_preset, "wae-gan", log_prior=True),
         **{name: partial(from_preset, name) for name in gan.names()},
     },
 )
