@@ -70,7 +70,7 @@ class _Gather(torch.autograd.Function):
 
 def average(tensors: Sequence[Tensor]) -> None:
     """Replace each tensor by its mean over the processes."""
-    if world_size() > 1:
+    if tensors and world_size() > 1:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         dist.all_reduce(flat)
         for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):

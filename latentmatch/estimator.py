@@ -168,12 +168,14 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         distributed.join(distributed.pick_device(self.device))
         with seeded(distributed.agreed(as_seed(self.random_state))), torch.inference_mode(False):
             trainer, architecture = recipe.assemble(params, source, facts)
-        trainer.run(source, facts, validation, params, started)
+        # These follow from the data's type too, and weights mean nothing without them.
+        networks = {name: getattr(architecture, name) for name in ("width", "shortcut", "bounded")}
+        trainer.run(source, facts, validation, params | networks, started)
 
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        if hasattr(columns, "feature_names_in_"):
-            self.feature_names_in_ = columns.feature_names_in_
+        if (names := getattr(columns, "feature_names_in_", None)) is not None:
+            self.feature_names_in_ = names
         self.autoencoder_, self.architecture_ = trainer.model, architecture
         self.history_, self.interrupted_ = trainer.history, trainer.interrupted
         self.data_range_ = float(facts.low.min()), float(facts.high.max())
@@ -185,7 +187,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """The codes of `X`, shape `(n, latent_dim)`."""
-        return self._over_rows(X, None, lambda x, _: self.autoencoder_.encode(x))
+        return self._over_rows(X, lambda x, _: self.autoencoder_.encode(x))
 
     def inverse_transform(self, Z: Any, y: Any = None) -> Any:
         """Rows in the training data's shape and units. A decoder that reads classes needs `y`."""
@@ -196,7 +198,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def reconstruct(self, X: Any, y: Any = None) -> Any:
         """`X` encoded and decoded. `mode="supervised"` needs its labels `y`."""
-        return self._over_rows(X, y, lambda x, labels: self.autoencoder_(x, labels))
+        return self._over_labelled(X, y, lambda x, labels: self.autoencoder_(x, labels))
 
     def sample(self, n: int = 1, y: Any = None, random_state: RandomState = None) -> np.ndarray:
         """`n` new rows, decoded from the prior or from the sampler that `fit_sampler` gave.
@@ -230,16 +232,15 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             options: For a sampler given by name.
         """
         check_is_fitted(self)
-        named = not isinstance(sampler, samplers.Sampler)
         with seeded(self.random_state):
-            fitted = (
-                samplers.make(sampler, self.prior_.dim, **options)
-                if named
-                else copy.deepcopy(sampler)
-            )
-            codes = self._over_rows(X, None, lambda x, _: self.autoencoder_.encode(x))
+            if isinstance(sampler, samplers.Sampler):
+                fitted, spec = copy.deepcopy(sampler), None
+            else:
+                fitted = samplers.make(sampler, self.prior_.dim, **options)
+                spec = {"name": sampler, "options": options}
+            codes = self._over_rows(X, lambda x, _: self.autoencoder_.encode(x))
             self.sampler_ = fitted.fit(torch.as_tensor(codes).float().cpu())
-        self.sampler_spec_ = {"name": sampler, "options": options} if named else None
+        self.sampler_spec_ = spec
         return self
 
     def interpolate(
@@ -254,7 +255,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             method: `"linear"` or `"spherical"`.
             y: The class of each path, for `mode="supervised"`.
         """
-        starts, ends = (self._over_rows(X, y, self._decoder_input) for X in (A, B))
+        starts, ends = (self._over_labelled(X, y, self._decoder_input) for X in (A, B))
         frames = inference.decode_paths(self.autoencoder_, starts, ends, steps, method)
         return frames if isinstance(A, Tensor) else frames.numpy()
 
@@ -262,7 +263,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, shape `(n, len(classes_))`."""
         return self._over_rows(
-            X, None, lambda x, _: self.autoencoder_.condition(self.autoencoder_.read(x), None)
+            X, lambda x, _: self.autoencoder_.condition(self.autoencoder_.read(x), None)
         )
 
     @available_if(_classifies)
@@ -275,7 +276,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def score_samples(self, X: Any, y: Any = None) -> Any:
         """Minus each row's mean squared error in scaled units. Anomalies score low."""
-        return self._over_rows(
+        return self._over_labelled(
             X, y, lambda x, labels: -inference.scaled_errors(self.autoencoder_, x, labels)
         )
 
@@ -300,7 +301,10 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return inference.export(self.autoencoder_, getattr(torch, self.dtype_))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model into the folder `path`, for `load`. Other files there are left alone."""
+        """Write the model into the folder `path`, for `load`. Other files there are left alone.
+
+        Of several processes the first alone writes, and the others do not wait for it.
+        """
         check_is_fitted(self)
         saving.save(self, path)
 
@@ -327,11 +331,15 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         condition = self.autoencoder_.condition(code, labels)
         return code.z if condition is None else torch.cat([code.z, condition], dim=1)
 
-    def _over_rows(self, X: Any, y: Any, function: Callable[..., Any]) -> Any:
+    def _over_rows(self, X: Any, function: Callable[..., Any], *labels: Any) -> Any:
         check_is_fitted(self)
         self._check_columns(X)
-        shape, classes = self.architecture_.shape, getattr(self, "classes_", None)
-        return inference.map_rows(self.autoencoder_, function, X, shape, y, classes)
+        return inference.map_rows(self.autoencoder_, function, X, self.architecture_.shape, *labels)
+
+    def _over_labelled(self, X: Any, y: Any, function: Callable[..., Any]) -> Any:
+        check_is_fitted(self)
+        told = self.architecture_.n_classes and not self.architecture_.infers_class
+        return self._over_rows(X, function, y, self.classes_ if told else None)
 
     def _check_columns(self, X: Any, reset: bool = False) -> None:
         # Names only: the count is checked, for every container, where the rows are read.

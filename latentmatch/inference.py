@@ -36,27 +36,24 @@ def map_rows(
         source = as_source(X, y)
     if model.training:
         model.eval()
-    parts: list[Tensor] = []
-    output, done = None, 0
+    output, done = torch.empty(0, device=X.device if isinstance(X, Tensor) else "cpu"), 0
     with seeded(0), torch.no_grad(), full_precision(device):  # a loader draws a seed when it starts
         for block, labels in source.checked_blocks():
             _check_shape(name, tuple(block.shape[1:]), tuple(shape))
             dtype = torch.float64 if block.dtype == torch.float64 else torch.float32
             indices = None
-            if reads_labels and (y is not None or (labels is not None and not model.sizes[2])):
+            if reads_labels and (one_class or labels is not None):
                 indices = class_indices(y if one_class else labels, classes, len(block)).to(device)
             for start in range(0, len(block), step := _block_rows(model)):
                 rows = slice(start, start + step)
                 part = function(block[rows].to(device), None if indices is None else indices[rows])
-                if source.n is None:
-                    parts.append(part.to("cpu", dtype))
-                    continue
-                if output is None:  # filled in place, so the result is never held twice
-                    home = X.device if isinstance(X, Tensor) else "cpu"
-                    output = torch.empty(source.n, *part.shape[1:], dtype=dtype, device=home)
+                # One buffer, which doubles for a stream: many small parts would fragment the heap.
+                if done + len(part) > len(output):
+                    size = source.n or 2 * done + len(part)
+                    output = output.to(dtype).resize_(size, *part.shape[1:])
                 output[done : done + len(part)] = part
                 done += len(part)
-    output = torch.cat(parts) if output is None else output
+    output = output if done == len(output) else output[:done].clone()
     return output if isinstance(X, Tensor) else output.numpy()
 
 

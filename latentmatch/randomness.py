@@ -1,5 +1,6 @@
 """Seeded draws that leave the caller's generators as they were."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,3 +35,17 @@ def seeded(random_state: RandomState, device: torch.device = CPU) -> Iterator[No
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         reseed(seed, device)
         yield
+
+
+@contextmanager
+def all_seeded() -> Iterator[None]:
+    """`seeded(0)` for users' code, which may also draw from NumPy's and Python's generators."""
+    states = np.random.get_state(), random.getstate()
+    np.random.seed(0)
+    random.seed(0)
+    try:
+        with seeded(0):
+            yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])

@@ -1,7 +1,6 @@
 """The saved form of a `WAE`: `config.json`, and the safetensors file that it names."""
 
 import copy
-import hashlib
 import json
 import os
 import re
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from . import distributed, gan, priors, samplers, serialization
+from . import distributed, priors, samplers, serialization
 from .architecture import Architecture
 from .randomness import seeded
 from .scaling import Scaler
@@ -41,7 +40,7 @@ def save(wae: Any, folder: str | os.PathLike[str]) -> None:
     if hasattr(wae, "sampler_"):
         tensors |= wae.sampler_.state_dict(prefix="sampler.")
     weights = serialization.pack(tensors)
-    name = f"weights-{hashlib.sha256(weights).hexdigest()[:16]}.safetensors"
+    name = f"weights-{serialization.sha256(weights)}.safetensors"
     config = {
         "format_version": serialization.FORMAT_VERSION,
         "weights": name,
@@ -70,7 +69,7 @@ def load(blank: Model, folder: str | os.PathLike[str], given: dict[str, Any]) ->
     config = _read_config(Path(folder) / "config.json")
     weights = Path(folder) / config["weights"]
     tensors, _ = serialization.unpack(weights)
-    if hashlib.sha256(weights.read_bytes()).hexdigest()[:16] not in weights.name:
+    if serialization.sha256(weights.read_bytes()) not in weights.name:
         raise ValueError(f"{weights} is damaged: its content does not match its hash.")
     architecture, attributes = Architecture(**config["architecture"]), config["attributes"]
     architecture.shape = tuple(architecture.shape)
@@ -83,7 +82,8 @@ def load(blank: Model, folder: str | os.PathLike[str], given: dict[str, Any]) ->
     if missing := [name for name in own if own[name] and name not in given]:
         arguments = ", ".join(f"{name}=..." for name in missing)
         raise ValueError(
-            f"The model was built with your own {' and '.join(missing)}. Hand that back: load(path, {arguments})."
+            f"The model was built with your own {' and '.join(missing)}. "
+            f"Hand that back: load(path, {arguments})."
         )
     given = dict(given)
     sampler = given.pop("sampler", None)
@@ -97,10 +97,6 @@ def load(blank: Model, folder: str | os.PathLike[str], given: dict[str, Any]) ->
     )
     with seeded(0):
         model = architecture.build(prior, Scaler(architecture.shape), wae.encoder, wae.decoder)
-        if any(
-            key.startswith("autoencoder.decoder.") and key.endswith("._u") for key in tensors
-        ) and not any(key.endswith("._u") for key in model.decoder.state_dict()):
-            gan.normalise_spectra(model.decoder)
         _fill(model, serialization.under("autoencoder.", tensors), weights)
         if "sampler_spec_" in attributes:
             spec = attributes["sampler_spec_"]
@@ -147,6 +143,8 @@ def _encode(value: Any) -> Any:
     """JSON for a setting. An object of the user's leaves only the name of its type."""
     if isinstance(value, np.generic | np.ndarray | Tensor):
         return value.tolist()
+    if isinstance(value, np.random.RandomState):  # it has moved on, so it fixes nothing
+        return None
     if isinstance(value, os.PathLike | torch.device):
         return str(value)
     if value is None or isinstance(value, str | int | float):

@@ -1,16 +1,19 @@
 """Files that hold tensors and JSON: written atomically, and read without unpickling."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
+from torch.distributions.utils import lazy_property
 
 FORMAT_VERSION = 1
 
@@ -18,15 +21,15 @@ FORMAT_VERSION = 1
 def write_atomically(path: Path, content: bytes) -> None:
     """After a crash or a full disk, `path` holds the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    draft = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def pack(tensors: Mapping[str, Tensor], header: dict[str, Any] | None = None) -> bytes:
@@ -59,6 +62,11 @@ def check_version(header: Any, path: Path) -> None:
         )
 
 
+def sha256(content: bytes) -> str:
+    """The first 16 digits of the hash."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors whose names start with `prefix`, without it."""
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
@@ -67,24 +75,33 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def describe(value: Any, depth: int = 0) -> Any:
     """A setting as JSON that is equal in every process: no addresses, no initial weights."""
     if isinstance(value, np.generic | np.ndarray | Tensor):
-        return value.tolist()
+        values = value.tolist()  # a large one may hold training rows
+        return values if len(text := str(values)) <= 60 else sha256(text.encode())
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
         return [describe(item, depth) for item in value]
     if isinstance(value, Mapping):
         return {str(key): describe(item, depth) for key, item in value.items()}
+    if isinstance(value, partial):
+        return describe([value.func, value.args, value.keywords], depth)
     if hasattr(value, "__qualname__") or depth > 8:
         return getattr(value, "__qualname__", type(value).__name__)
     fields = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
     if isinstance(value, nn.Module):
         del fields["training"]
         fields |= dict(value.named_children())
+        # These are settings too, since no checkpoint restores them.
+        fields |= {name: value._buffers[name] for name in value._non_persistent_buffers_set}
         fields |= {
             name: p.shape
             for name, p in value.named_parameters(recurse=False)
             if not nn.parameter.is_lazy(p)
         }
-    elif isinstance(value, torch.distributions.Distribution):
-        fields = {"repr": repr(value)}  # its other attributes appear only once they are used
+    elif isinstance(value, Distribution):
+        fields = {
+            name: field
+            for name, field in vars(value).items()  # lazy ones appear only once they are used
+            if not isinstance(getattr(type(value), name, None), lazy_property)
+        }
     return {type(value).__name__: describe(fields, depth + 1)}

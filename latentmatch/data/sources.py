@@ -89,15 +89,20 @@ class _Stream(Source):
 
     def blocks(self, shuffled: bool = False) -> Iterator[Block]:
         loader = self.loader
-        whole = isinstance(loader.sampler, RandomSampler | SequentialSampler)
-        if not shuffled and whole and loader.batch_size is not None:
-            # Results must line up with the dataset, whatever `shuffle` and `drop_last` say.
+        random = isinstance(loader.sampler, RandomSampler)
+        in_order = isinstance(loader.sampler, SequentialSampler)
+        whole = random or in_order or isinstance(loader.dataset, IterableDataset)
+        # Results must line up with the dataset, whatever `shuffle` and `drop_last` say, and the
+        # order of an epoch must follow from its seed, not from a generator of the loader's own.
+        if whole and loader.batch_size and (not shuffled or loader.drop_last or loader.generator):
             loader = DataLoader(
                 loader.dataset,
                 loader.batch_size,
+                shuffle=shuffled and random,
                 collate_fn=loader.collate_fn,
                 num_workers=loader.num_workers,
                 worker_init_fn=loader.worker_init_fn,
+                multiprocessing_context=loader.multiprocessing_context,
             )
         return map(_unpack, loader)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..randomness import seeded
+from ..randomness import all_seeded
 from .sources import Reservoir, Source
 
 SAMPLE_ROWS, SAMPLE_ENTRIES = 2048, 2**22
@@ -50,7 +50,7 @@ def survey(source: Source, use_labels: bool = False, fingerprint: bool = False) 
     """Read and check every row of `source`."""
     n, counts = 0, Counter[object]()
     row_hash, label_hash = hashlib.sha256(), hashlib.sha256()
-    with seeded(0):  # a dataset's random augmentations must not change its fingerprint
+    with all_seeded():  # a dataset's random augmentations must not change its fingerprint
         for rows, labels in source.checked_blocks():
             least, most = rows.amin(0).double().cpu(), rows.amax(0).double().cpu()
             if not n:

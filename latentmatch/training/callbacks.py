@@ -10,10 +10,11 @@ Callback = Callable[[Any, Record], bool | None]
 
 
 class TensorBoard:
-    """A callback that writes each epoch's figures under `log_dir`. Needs the `tensorboard` extra."""
+    """A callback that logs each epoch under `log_dir`. Needs the `tensorboard` extra."""
 
     def __init__(self, log_dir: str | PathLike[str]) -> None:
-        self.log_dir, self._writer = log_dir, None
+        self.log_dir = log_dir
+        self._writer: Any = None
 
     def __call__(self, trainer: Any, record: Record) -> None:
         from torch.utils.tensorboard import SummaryWriter

@@ -10,11 +10,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import distributed, serialization
 from .callbacks import Record
 
+FIRST_WRITE = 0.5  # seconds into a run
 WRITE_SHARE = 0.03  # of the run's time
 
 
@@ -40,7 +42,9 @@ class Checkpoint:
         self.path = Path(folder) / "checkpoint.safetensors"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.settings = json.loads(json.dumps(serialization.describe(settings)))
-        self.due = time.perf_counter() + 0.5
+        self.due = time.perf_counter() + FIRST_WRITE
+        # JSON lines, each encoded once: thousands of short epochs would slow every write down.
+        self.history, self.epochs = bytearray(b"\n"), 0
 
     def read(self) -> tuple[dict[str, Tensor], Progress] | None:
         # The first process alone looks, so the others need no share of its disk.
@@ -51,10 +55,14 @@ class Checkpoint:
 
     def write(self, tensors: Mapping[str, Tensor], progress: Progress) -> None:
         if distributed.rank() == 0:
+            for record in progress.history[self.epochs :]:
+                self.history += f"{json.dumps(record)}\n".encode()
+                self.epochs += 1
+            tensors = {**tensors, "history": torch.frombuffer(self.history[:], dtype=torch.uint8)}
             header = {
                 "format_version": serialization.FORMAT_VERSION,
                 "settings": self.settings,
-                "progress": vars(progress),
+                "progress": {k: v for k, v in vars(progress).items() if k != "history"},
             }
             serialization.write_atomically(self.path, serialization.pack(tensors, header))
 
@@ -84,7 +92,8 @@ class Checkpoint:
                 f"{self.path} is from another run, which differs in: {'; '.join(differences)}. "
                 "Use the same settings, or another checkpoint_dir."
             )
-        return tensors, Progress(**header["progress"])
+        lines = tensors.pop("history").numpy().tobytes().strip().splitlines()
+        return tensors, Progress(**header["progress"], history=list(map(json.loads, lines)))
 
 
 def _short(value: Any) -> str:

@@ -42,7 +42,7 @@ class Objective(nn.Module):
         self.model, self.matcher, self.cost, self.weight = model, matcher, cost, weight
         self.balance = Balance(matcher.alpha)
         self.regularizers = nn.ModuleDict(regularizers)
-        self.noise, self.bfloat16 = noise, False
+        self.noise, self.autocasts = noise, False
         self.encode: Callable[..., Tensor] = model.run_encoder
         self.decode: Callable[..., Tensor] = model.run_decoder
         self.names = ["reconstruction", "matcher", *regularizers]
@@ -88,7 +88,7 @@ class Objective(nn.Module):
         return costs if costs.ndim == 1 else costs.flatten(1).sum(1)
 
     def _autocast(self, x: Tensor) -> AbstractContextManager[object]:
-        if not self.bfloat16:
+        if not self.autocasts:
             return nullcontext()
         # Cached casts would be frozen into a CUDA graph.
         return torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False)

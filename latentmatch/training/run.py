@@ -79,6 +79,8 @@ class Run:
                     bar.set_postfix_str(
                         f"epoch {self.epoch}, cost {record['reconstruction']:.4g}", False
                     )
+                    if self.epoch == 1:  # so that even an early failure leaves a checkpoint
+                        self._write()
                     if report(dict(record)):
                         break
             self._check_weights()
@@ -87,7 +89,7 @@ class Run:
             self.interrupted = True
             warnings.warn("Training was interrupted. The model is as it stood.", stacklevel=4)
         finally:
-            self.model.eval()
+            self.model.eval().zero_grad()
             if self.whole:  # half a step cannot be resumed
                 self._write()
         if self.best:
@@ -160,14 +162,10 @@ class Run:
     def _check_weights(self) -> None:
         # A bad gradient shows in the loss only one step later, too late for the last one.
         with self._changing():
-            if (
-                not torch.stack([p.detach().sum() for p in self.stepper.parameters()])
-                .isfinite()
-                .all()
-            ):
-                raise FloatingPointError(
-                    f"The weights are not finite at step {self.progress.step}."
-                )
+            sums = torch.stack([p.detach().sum() for p in self.stepper.parameters()])
+            if not sums.isfinite().all():
+                step = self.progress.step
+                raise FloatingPointError(f"The weights are not finite at step {step}.")
 
     def _write(self) -> None:
         if self.checkpoint is None:

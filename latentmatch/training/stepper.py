@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from .. import distributed
 from ..adam import Adam
 from ..costs import COSTS
+from ..kernels import Kernel
 from ..precision import has_native_bfloat16
 from .objective import Objective
 
@@ -37,7 +38,7 @@ class Stepper(nn.Module):
         if not own:
             raise ValueError("The encoder and the decoder have no parameter to train.")
         large = sum(p.numel() for p in own) >= BFLOAT16_PARAMETERS
-        objective.bfloat16 = precision == "bfloat16" or (
+        objective.autocasts = precision == "bfloat16" or (
             precision == "auto" and large and has_native_bfloat16(device)
         )
         for module in objective.model.modules():
@@ -55,6 +56,8 @@ class Stepper(nn.Module):
         self.graphed = (
             device.type == "cuda" and distributed.world_size() == 1 and capturable(objective)
         )
+        # One stream for warm-up and capture, since cuBLAS keeps a workspace for each.
+        self.stream = torch.cuda.Stream(device) if self.graphed else None
         self.calls = Counter[int]()
         self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor | None, Tensor]] = {}
 
@@ -81,9 +84,7 @@ class Stepper(nn.Module):
                 graph = torch.cuda.CUDAGraph()
                 inputs = x.clone(), None if labels is None else labels.clone()
                 # Thread-local, or a loader's pinning thread would break the capture.
-                with torch.cuda.graph(
-                    graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
-                ):
+                with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
                     terms = self._step(*inputs)  # recorded, not yet run
                 self.graphs[n] = graph, *inputs, terms
             graph, graph_x, graph_labels, terms = self.graphs[n]
@@ -94,7 +95,8 @@ class Stepper(nn.Module):
             return terms.clone()
 
     def _on_side_stream(self, x: Tensor, labels: Tensor | None) -> Tensor:
-        main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+        main, side = torch.cuda.current_stream(), self.stream
+        assert side is not None
         side.wait_stream(main)
         with torch.cuda.stream(side):
             terms = self._step(x, labels)
@@ -113,4 +115,6 @@ def capturable(objective: Objective) -> bool:
         return getattr(part, "capturable", known)
 
     cost_allows = objective.cost in COSTS.values() or allows(objective.cost)
-    return cost_allows and all(map(allows, objective.modules()))
+    modules = list(objective.modules())
+    kernels = [part for m in modules for part in vars(m).values() if isinstance(part, Kernel)]
+    return cost_allows and all(map(allows, [*modules, *kernels]))

@@ -1,13 +1,16 @@
 """The public face of training: settings checked, and the parts of a run put together."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, fields
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
+from torch.nn.utils import parametrize
 
 from .. import distributed
 from ..autoencoder import Autoencoder
@@ -86,7 +89,8 @@ class Trainer:
     def fit(self, X: Any, y: Any = None, X_val: Any = None, y_val: Any = None) -> "Trainer":
         """Train on `X`, with labels `y` for the parts that read any."""
         started, source = time.perf_counter(), as_source(X, y)
-        facts = survey(source, y is not None, fingerprint=self.checkpoint_dir is not None)
+        labelled = y is not None or self.model.n_classes > 0
+        facts = survey(source, labelled, fingerprint=self.checkpoint_dir is not None)
         validation = None if X_val is None else as_source(X_val, y_val)
         settings = {name: getattr(self, name) for name in (field.name for field in fields(self))}
         return self.run(source, facts, validation, settings, started)
@@ -104,16 +108,17 @@ class Trainer:
         device = distributed.pick_device(self.device)
         distributed.join(device)
         seed = distributed.agreed(as_seed(self.random_state))
-        checkpoint = None
-        if self.checkpoint_dir is not None:
-            fixed = {name: value for name, value in settings.items() if name not in FREE_SETTINGS}
-            data = {"data": [facts.n, *facts.shape, facts.fingerprint[:24]]}
-            checkpoint = Checkpoint(self.checkpoint_dir, fixed | data)
-        with seeded(seed, device), torch.inference_mode(False), torch.enable_grad():
-            objective = self._objective(facts.shape)
+        held_out = None if validation is None else self._held_out(validation, facts, device)
+        checkpoint = self._checkpoint(settings, facts, held_out)
+        with (
+            seeded(seed, device),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            _plain_weights(self.model),
+        ):
+            objective = self._objective(facts)
             stepper = Stepper(objective, device, self.weight_decay, self.precision, self.compile)
             batches = Batches(source, facts, self.batch_size, self.model.scaler, device)
-            held_out = validation and self._held_out(validation, facts, device)
             budget = Budget(self.epochs, self.max_time, self.patience, started)
             run = Run(stepper, batches, held_out, budget, checkpoint, seed)
             self.history = run.progress.history
@@ -142,16 +147,31 @@ class Trainer:
                 f"batch, got n_samples={facts.n} and batch_size={self.batch_size}."
             )
 
-    def _objective(self, shape: tuple[int, ...]) -> Objective:
+    def _checkpoint(
+        self, settings: Mapping[str, Any], facts: Survey, held_out: Batches | None
+    ) -> Checkpoint | None:
+        if self.checkpoint_dir is None:
+            return None
+        fixed = {name: value for name, value in settings.items() if name not in FREE_SETTINGS}
+        fixed["batch_size"] = self.batch_size  # "auto" may have taken a loader's
+        fixed["data"] = [facts.n, *facts.shape, facts.fingerprint[:24]]
+        if self.patience and held_out:  # the best cost so far holds for these rows alone
+            fixed["X_val"] = held_out.survey.fingerprint[:24]
+        return Checkpoint(self.checkpoint_dir, fixed)
+
+    def _objective(self, facts: Survey) -> Objective:
+        if any(map(nn.parameter.is_lazy, self.model.parameters())):
+            x = facts.sample[:2].to(self.model.scaler.shift.device)
+            self.model.eval()(x, x.new_zeros(len(x), dtype=torch.long))  # gives them their shapes
         regularizers = self.regularizers or {}
         for regularizer in regularizers.values():
-            regularizer.attach(self.model, shape)
+            regularizer.attach(self.model, facts.shape)
         weight = None if self.weight == "auto" else float(self.weight)
         cost = as_cost(self.cost)
         return Objective(self.model, self.matcher, cost, weight, regularizers, self.noise)
 
     def _held_out(self, source: Source, training: Survey, device: torch.device) -> Batches:
-        facts = survey(source)
+        facts = survey(source, fingerprint=self.checkpoint_dir is not None)
         if facts.shape != training.shape:
             raise ValueError(f"X has rows of shape {training.shape}, but X_val of {facts.shape}.")
         facts.classes = training.classes
@@ -163,6 +183,20 @@ class Trainer:
         self.model.eval()
         answers = [] if distributed.rank() else [call(self, record) for call in self.callbacks]
         return distributed.agreed(any(map(_says_stop, answers)))
+
+
+@contextmanager
+def _plain_weights(model: nn.Module) -> Iterator[None]:
+    """Fold into the weights what regularisers wrap them in, so the model pickles and loads."""
+    plain = [layer for layer in model.modules() if not parametrize.is_parametrized(layer)]
+    yield
+    for layer in filter(parametrize.is_parametrized, plain):
+        # Torch's `remove_parametrizations` would also change tied weights and earlier copies.
+        weights = {name: getattr(layer, name) for name, _ in layer.parametrizations.items()}  # type: ignore[union-attr,operator]
+        layer.__class__ = parametrize.type_before_parametrizations(layer)
+        del layer.parametrizations
+        for name, weight in weights.items():
+            layer.register_parameter(name, nn.Parameter(weight.detach().clone()))
 
 
 def _says_stop(answer: object) -> bool:
