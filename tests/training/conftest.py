@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+import latentmatch as lm
+
+
+@pytest.fixture
+def table(table):
+    """With noise: where PCA is already exact, Adam blows rounding errors up into whole steps."""
+    noise = np.random.default_rng(1).normal(0, 0.2, table.shape) * table.std(0)
+    return (table + noise).astype(np.float32)
+
+
+@pytest.fixture
+def wae():
+    """Makes a small estimator: on `table`, two epochs of four steps."""
+    defaults = {"latent_dim": 2, "matcher": "mmd", "epochs": 2, "batch_size": 50, "device": "cpu"}
+    return lambda **params: lm.WAE(**defaults | {"verbose": 0, "random_state": 0} | params)

@@ -1,0 +1,58 @@
+"""Run by torchrun: fits each case, and leaves what each process saw in the folder `argv[1]`."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+import latentmatch as lm
+from latentmatch import serialization
+
+
+class Recording(nn.Linear):
+    def forward(self, x):
+        if self.training:
+            seen.append(x)
+        return super().forward(x)
+
+
+def cases(folder):
+    torch.manual_seed(int(os.environ["RANK"]))  # as a script without a seed would differ
+    stop = [lambda _, record: record["epoch"] == 1]
+    resumed = {"matcher": "wgan-gp", "checkpoint_dir": folder / "checkpoint"}
+    return {
+        "mmd": {},
+        "fixed weight": {"weight": 3.0, "random_encoder": True},
+        "shares": {"encoder": Recording(5, 2), "epochs": 1},
+        "adversarial": {"matcher": "wgan-gp"},
+        "critic": {"regularizers": ["acai", "realism"], "random_state": None},
+        "batch norm": {"encoder": nn.Sequential(nn.BatchNorm1d(5), nn.Linear(5, 2))},
+        "labels": {"mode": "semi-supervised", "patience": 1},
+        "loader": {"max_time": 1e6},
+        "stopped": resumed | {"callbacks": stop},
+        "resumed": resumed,
+    }
+
+
+def counted_write(path, content):
+    writes.append(path.name)
+    write(path, content)
+
+
+if __name__ == "__main__":
+    folder, seen, writes, states = Path(sys.argv[1]), [], [], {}
+    write, serialization.write_atomically = serialization.write_atomically, counted_write
+    X, y = np.load(folder / "X.npy"), np.arange(65) % 3 - 1
+    defaults = {"matcher": "mmd", "epochs": 2, "batch_size": 32, "random_state": 0}
+    for name, params in cases(folder).items():
+        model = lm.WAE(2, device="cpu", verbose=0, **defaults | params)
+        data = [DataLoader(X, 8, shuffle=True)] if name == "loader" else [X, y]
+        states[name] = model.fit(*data, X_val=X[:9]).autoencoder_.state_dict()
+    model.save(folder / "saved")
+    report = {"states": states, "seen": torch.cat(seen), "writes": writes}
+    torch.save(report, folder / f"{os.environ['RANK']}.pt")
+    torch.distributed.destroy_process_group()
