@@ -19,8 +19,8 @@ from .evaluation.features import FeatureChoice, resolve_features
 from .evaluation.models import name_of
 from .evaluation.ranking import Run
 from .evaluation.scoring import MIN_ROWS, check_test_rows
-from .priors import as_prior
 from .randomness import seeded
+from .recipe import unlabelled_prior
 from .registry import check_choice, check_count
 
 
@@ -124,7 +124,7 @@ def _template(candidate: Any, shared: dict[str, Any]) -> WAE:
     model.set_params(**shared)
     if isinstance(model.matcher, str):
         with seeded(0):
-            prior = as_prior(model.prior, model.latent_dim)
+            prior = unlabelled_prior(model.prior, model.latent_dim, model.matcher)
             matchers.make(model.matcher, prior, **(model.matcher_params or {}))
     return model
 

@@ -20,10 +20,11 @@ from .costs import Cost
 from .data import as_source, survey
 from .matchers import Matcher
 from .priors import Prior, draw_categories
-from .randomness import RandomState, as_seed, seeded
+from .randomness import RandomState, seeded
 from .registry import check_choice, check_count
 from .regularizers import Regularizer
 from .training import Callback
+from .training.checkpoints import seed_for
 
 
 def _classifies(model: "WAE") -> bool:
@@ -166,11 +167,12 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             columns._check_columns(X_val)
             validation = as_source(X_val, y_val if labelled else None)
         distributed.join(distributed.pick_device(self.device))
-        with seeded(distributed.agreed(as_seed(self.random_state))), torch.inference_mode(False):
+        seed = seed_for(self.random_state, self.checkpoint_dir)
+        with seeded(seed), torch.inference_mode(False):
             trainer, architecture = recipe.assemble(params, source, facts)
         # These follow from the data's type too, and weights mean nothing without them.
         networks = {name: getattr(architecture, name) for name in ("width", "shortcut", "bounded")}
-        trainer.run(source, facts, validation, params | networks, started)
+        trainer.run(source, facts, validation, params | networks, seed, started)
 
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)

@@ -16,7 +16,7 @@ def mlp(*sizes: int, norm: bool = True, activation: nn.Module | None = None) -> 
     for inputs, outputs in pairwise(sizes[:-1]):
         normalisation = [nn.LayerNorm(outputs)] if norm else []
         layers += [nn.Linear(inputs, outputs), *normalisation, activation or nn.SiLU()]
-    return nn.Sequential(*layers, nn.Linear(*sizes[-2:]))
+    return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
 def critic(inputs: int, outputs: int = 1, width: int = 64, depth: int = 2) -> nn.Sequential:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from . import matchers, nets, priors, regularizers
 from .architecture import Architecture, Spread, calibrate
 from .autoencoder import Autoencoder
 from .data import Source, Survey
 from .data.survey import label_indices
+from .randomness import as_seed
 from .registry import check_choice, check_count
 from .scaling import SCALINGS, choose_scaling, fit_scaler
 from .training import Trainer
@@ -130,11 +131,13 @@ def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:
         raise ValueError("mode='supervised' needs every row's label. Use 'semi-supervised'.")
     if params["mode"] == "label-regularized" and prior in ("auto", "mixture"):
         return priors.Mixture(dim, len(facts.counts), weights=facts.counts)
+    return unlabelled_prior(prior, dim, params["matcher"])
+
+
+def unlabelled_prior(prior: Any, dim: int, matcher: str | matchers.Matcher) -> priors.Prior:
+    """A copy of the prior. `"auto"` is that of a matcher instance, or else Gaussian."""
     if prior == "auto":
-        if isinstance(params["matcher"], matchers.Matcher):
-            prior = params["matcher"].prior
-        else:
-            prior = "gaussian"
+        prior = matcher.prior if isinstance(matcher, matchers.Matcher) else "gaussian"
     return copy.deepcopy(priors.as_prior(prior, dim))
 
 
@@ -159,11 +162,13 @@ def _matcher(params: Mapping[str, Any], prior: priors.Prior, facts: Survey) -> m
 def _regularizers(
     params: Mapping[str, Any], model: Autoencoder, facts: Survey
 ) -> dict[str, regularizers.Regularizer]:
-    listed, terms = params["regularizers"] or (), {}
-    for item in [listed] if isinstance(listed, str | nn.Module) else listed:
-        own = isinstance(item, regularizers.Regularizer)
-        term = copy.deepcopy(item) if own else regularizers.make(item)
-        name = type(item).__name__ if own else item
+    listed = params["regularizers"] or ()
+    terms: dict[str, regularizers.Regularizer] = {}
+    for item in [listed] if isinstance(listed, str | regularizers.Regularizer) else listed:
+        if isinstance(item, regularizers.Regularizer):
+            name, term = type(item).__name__, copy.deepcopy(item)
+        else:
+            name, term = item, regularizers.make(item)
         terms[f"{name} {len(terms) + 1}" if name in terms else name] = term
     if params["mode"] in CLASSIFYING_MODES:
         counts = torch.tensor(facts.counts or [1] * model.n_classes)
@@ -175,7 +180,25 @@ def _regularizers(
             label_indices(facts.labelled[1], facts.classes),
         )
         terms["classification"] = regularizers.Classification(rows, labels)
+    if params["mode"] == "clustering":
+        anchors = _cluster_cores(model.scaler(facts.sample), model.n_classes)
+        terms["classification"] = regularizers.Classification(*anchors)
     return terms
+
+
+def _cluster_cores(sample: Tensor, n_clusters: int) -> tuple[Tensor, Tensor]:
+    """The rows nearest to each k-means centre, and its index.
+
+    Left alone, the decoder reads the class from the style, and clusters settle almost anywhere.
+    These anchor them, and the model draws the borders.
+    """
+    from sklearn.cluster import KMeans
+
+    rows = sample.flatten(1).numpy()
+    distances = KMeans(n_clusters, n_init=4, random_state=as_seed(None)).fit_transform(rows)
+    each = max(1, len(rows) // (5 * n_clusters))
+    nearest = torch.from_numpy(distances).argsort(dim=0)[:each]
+    return sample[nearest.flatten()], torch.arange(n_clusters).repeat(each)
 
 
 def _kind(side: str, network: str | nn.Module, shape: tuple[int, ...]) -> str:

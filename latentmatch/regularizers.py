@@ -171,7 +171,7 @@ class ACAI(Regularizer):
     `(A(x_a) - a)^2 + A(gamma x + (1 - gamma) Dec(z))^2`, and the model `A(x_a)^2`.
 
     Args:
-        weight: As for every regulariser.
+        weight: The paper's lambda, against the mean squared error of pixels in [-1, 1].
         gamma: The share of the data in the critic's unmixed rows.
         critic: Your own network, from scaled rows to one number each.
         lr: The critic's rate.
@@ -179,7 +179,7 @@ class ACAI(Regularizer):
 
     def __init__(
         self,
-        weight: float = 2.0,
+        weight: float = 0.1,
         gamma: float = 0.2,
         critic: nn.Module | None = None,
         lr: float = 1e-3,
@@ -197,6 +197,10 @@ class ACAI(Regularizer):
         unmixed = torch.lerp(step.reconstruction.detach(), step.x, self.gamma)
         self.adversary.update(unmixed, mixed, offset=share)
         return self.adversary(unmixed, mixed)
+
+    def forward(self, step: Step) -> Tensor:
+        # Tied to the cost, the weight would rise whenever the critic hurt the reconstructions.
+        return self.weight * step.x[0].numel() / 4 * self.term(step)
 
 
 class Realism(Regularizer):
@@ -264,14 +268,12 @@ class Classification(Regularizer):
         self.register_buffer("labels", labels, persistent=False)
 
     def term(self, step: Step) -> Tensor:
-        assert step.labels is not None and step.code.logits is not None
         index = torch.randint(len(self.rows), (64,), device=self.rows.device)
-        known = step.model.unpack(step.model.run_encoder(self.rows[index])).logits
-        assert known is not None
-        logits, labels = (
-            torch.cat([known, step.code.logits]),
-            torch.cat([self.labels[index], step.labels]),
-        )
+        logits = step.model.unpack(step.model.run_encoder(self.rows[index])).logits
+        assert logits is not None and step.code.logits is not None
+        labels = self.labels[index]
+        if step.labels is not None:
+            logits, labels = torch.cat([logits, step.code.logits]), torch.cat([labels, step.labels])
         return functional.cross_entropy(logits, labels, ignore_index=-1)
 
 

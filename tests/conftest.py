@@ -2,6 +2,7 @@ import matplotlib
 import numpy as np
 import pytest
 import torch
+from matplotlib import pyplot
 from sklearn.datasets import load_digits
 
 matplotlib.use("Agg")
@@ -13,8 +14,10 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _clean_start():
     torch.manual_seed(0)
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")

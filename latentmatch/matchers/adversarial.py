@@ -23,7 +23,7 @@ class Adversarial(Matcher):
         steps: Critic steps in each `update`, each against fresh draws.
         log_prior: Add the prior's log-density to the score, so that the critic need only learn
             the codes' own (Tolstikhin et al. 2018).
-        alpha: For `Balance`.
+        alpha: For `Balance`. By default 0.2, and less above 8 dimensions, where a critic lags.
 
     Example:
         >>> from latentmatch.priors import Gaussian
@@ -39,9 +39,11 @@ class Adversarial(Matcher):
         lr: float = 1e-2,
         steps: int = 1,
         log_prior: bool = False,
-        alpha: float = 0.2,
+        alpha: float | None = None,
     ) -> None:
         super().__init__(prior)
+        if alpha is None:
+            alpha = 0.2 * min(1, (8 / self.prior.dim) ** 0.5)
         self.steps, self.alpha = check_count("steps", steps), check_positive("alpha", alpha)
         if critic is None:
             critic = nets.critic(self.prior.dim, loss.features)

@@ -36,7 +36,7 @@ class LabelRegularized(Matcher):
             )
         self.joint = _WithLabels(prior, shares)
         self.matcher = make(name, self.joint, **options)
-        self.alpha = self.matcher.alpha
+        self.alpha = 4 * self.matcher.alpha  # whole classes have to move past each other
 
     def update(self, z: Tensor, y: Tensor | None = None) -> None:
         self.matcher.update(self.joint.pair(z, y))

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from .. import distributed, serialization
+from ..randomness import RandomState, as_seed
 from .callbacks import Record
 
 FIRST_WRITE = 0.5  # seconds into a run
+FILE = "checkpoint.safetensors"
 WRITE_SHARE = 0.03  # of the run's time
 
 
@@ -39,7 +41,7 @@ class Checkpoint:
     """One file in `folder`, which only a run with the same `settings` may read or replace."""
 
     def __init__(self, folder: str | PathLike[str], settings: Mapping[str, Any]) -> None:
-        self.path = Path(folder) / "checkpoint.safetensors"
+        self.path = Path(folder) / FILE
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.settings = json.loads(json.dumps(serialization.describe(settings)))
         self.due = time.perf_counter() + FIRST_WRITE
@@ -94,6 +96,15 @@ class Checkpoint:
             )
         lines = tensors.pop("history").numpy().tobytes().strip().splitlines()
         return tensors, Progress(**header["progress"], history=list(map(json.loads, lines)))
+
+
+def seed_for(random_state: RandomState, folder: str | PathLike[str] | None) -> int:
+    """A run's seed. A resumed run keeps its first one, so that it is set up as it was then."""
+    seed = as_seed(random_state)
+    if folder is not None and distributed.rank() == 0:
+        with suppress(OSError, ValueError, KeyError):  # `Checkpoint.read` names what is wrong
+            seed = serialization.unpack(Path(folder) / FILE)[1]["progress"]["seed"]
+    return distributed.agreed(seed)
 
 
 def _short(value: Any) -> str:

@@ -17,11 +17,11 @@ from ..autoencoder import Autoencoder
 from ..costs import Cost, as_cost
 from ..data import Batches, Source, Survey, as_source, survey
 from ..matchers import Matcher
-from ..randomness import RandomState, as_seed, seeded
+from ..randomness import RandomState, seeded
 from ..registry import check_choice, check_count, check_positive
 from ..regularizers import Regularizer
 from .callbacks import Callback, Record
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, seed_for
 from .objective import Objective
 from .run import Budget, Run
 from .stepper import Stepper
@@ -93,7 +93,9 @@ class Trainer:
         facts = survey(source, labelled, fingerprint=self.checkpoint_dir is not None)
         validation = None if X_val is None else as_source(X_val, y_val)
         settings = {name: getattr(self, name) for name in (field.name for field in fields(self))}
-        return self.run(source, facts, validation, settings, started)
+        distributed.join(distributed.pick_device(self.device))
+        seed = seed_for(self.random_state, self.checkpoint_dir)
+        return self.run(source, facts, validation, settings, seed, started)
 
     def run(
         self,
@@ -101,13 +103,12 @@ class Trainer:
         facts: Survey,
         validation: Source | None,
         settings: Mapping[str, Any],
+        seed: int,
         started: float,
     ) -> "Trainer":
         """`fit` on surveyed data, begun at `started`. A checkpoint must share the `settings`."""
         self._check(facts, validation)
         device = distributed.pick_device(self.device)
-        distributed.join(device)
-        seed = distributed.agreed(as_seed(self.random_state))
         held_out = None if validation is None else self._held_out(validation, facts, device)
         checkpoint = self._checkpoint(settings, facts, held_out)
         with (

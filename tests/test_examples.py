@@ -1,0 +1,88 @@
+"""Each example at a small size, and each code block of the README and the manual."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import latentmatch as lm
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    registry = lm.matchers.named.REGISTRY
+    monkeypatch.setattr(registry, "factories", dict(registry.factories))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_code_blocks_run_in_order(page):
+    names = {"__name__": "page"}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), names)
+    assert names["lm"] is lm
+
+
+def test_demo():
+    results = example("demo")(epochs=1)
+    assert len(results.models) == 6 and not results.failures
+    assert Path("out/demo.png").stat().st_size and Path("out/demo.html").stat().st_size
+
+
+def test_table_anomalies():
+    assert example("table_anomalies")(epochs=10) > 0.85
+
+
+def test_fashion_mnist(tmp_path, digits):
+    images, _, labels, _ = digits
+    for part in "train", "t10k":
+        for kind, array in ("images-idx3", images[:300] * 15), ("labels-idx1", labels[:300]):
+            header = bytes([0, 0, 8, array.ndim]) + b"".join(n.to_bytes(4) for n in array.shape)
+            (tmp_path / f"{part}-{kind}-ubyte").write_bytes(header + array.astype("u1").tobytes())
+    assert example("fashion_mnist")(tmp_path, epochs=20)["psnr"] > 15
+
+
+@pytest.mark.parametrize("name", ["sliced", "wgan-gp"])
+def test_own_loop(name):
+    assert example("own_loop")(name, epochs=20) == pytest.approx(1, abs=0.25)
+
+
+def test_own_matcher():
+    results = example("own_matcher")(epochs=1)
+    assert len(results.models["wgan-steepest"]) == 3 and not results.failures
+
+
+def test_colour_images():
+    wae = example("colour_images")(n=32, epochs=2)
+    assert [record["epoch"] for record in wae.history_] == [1, 2]
+
+
+def test_export_encoder():
+    assert example("export_encoder")(epochs=2) < 1e-5
+
+
+def test_ring_gan():
+    assert example("ring_gan")(steps=500).min() > 0.02
+
+
+def test_labels():
+    assert example("labels")(epochs=5) > 0.6
+
+
+def test_tracker():
+    wae = example("tracker")(epochs=2)
+    assert len(Path("out/log.jsonl").read_text().splitlines()) == len(wae.history_) == 2
+
+
+def test_lightning_module():
+    assert example("lightning_module")(epochs=25) == pytest.approx(1, abs=0.25)

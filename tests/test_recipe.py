@@ -1,0 +1,110 @@
+"""What the defaults promise: no retuning, and the uses of labels."""
+
+import numpy as np
+import ot
+import pytest
+import torch
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import KNeighborsClassifier
+
+import latentmatch as lm
+
+CORE = ["sgan", "wgan-gp", "sliced", "mmd", "cramer-wold", "sinkhorn"]
+
+
+def fit(X, y=None, **settings):
+    return lm.WAE(verbose=0, random_state=0, **settings).fit(X, y)
+
+
+def prior_gap(wae, X):
+    draws = wae.prior_.sample(5000).double().numpy()
+    sets = wae.transform(X).astype(float), wae.prior_.sample(len(X)).double().numpy()
+    codes, twin = (ot.sliced_wasserstein_distance(z, draws, seed=0) for z in sets)
+    return codes - twin
+
+
+@pytest.mark.parametrize("matcher", CORE)
+def test_a_small_table_needs_no_tuning(matcher, device):
+    X, X_test = train_test_split(load_breast_cancer().data, random_state=1)
+    pca, unit = PCA(4).fit(X / X.std(0)), X.std(0)
+    by_pca = np.mean((pca.inverse_transform(pca.transform(X_test / unit)) - X_test / unit) ** 2)
+    wae = fit(X, latent_dim=4, matcher=matcher, device=device)
+    assert np.mean(((wae.reconstruct(X_test) - X_test) / unit) ** 2) < by_pca
+    assert prior_gap(wae, X) < 0.12
+
+
+@pytest.mark.parametrize("prior", ["uniform", "sphere", "mixture", lm.priors.Gaussian(3, std=3)])
+def test_codes_follow_other_priors(prior):
+    X = load_wine().data
+    wae = fit(X, latent_dim=3, prior=prior)
+    assert prior_gap(wae, X) < 0.12 * wae.prior_.std
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("matcher", CORE)
+def test_no_code_runs_away_in_20000_steps(matcher):
+    X = load_breast_cancer().data[:350]
+    wae = fit(X, latent_dim=4, matcher=matcher, epochs=6667)
+    assert np.abs(wae.transform(X)).max() < 6  # 1,400 normal draws reach about 3.5
+
+
+def test_unlabelled_rows_help(digits):
+    X, X_test, y, y_test = digits
+    wae = fit(X, np.where(np.arange(len(y)) < 100, y, -1), mode="semi-supervised")
+    alone = lm.nets.mlp(64, 256, 256, 10)
+    optimizer = torch.optim.AdamW(alone.parameters(), 3e-3, weight_decay=0.1)
+    rows, test = (
+        (torch.tensor(part) - torch.tensor(X).mean(0)) / 4.3 for part in (X[:100], X_test)
+    )
+    for _ in range(300):
+        optimizer.zero_grad()
+        logits = alone(rows + 0.3 * torch.randn_like(rows))
+        torch.nn.functional.cross_entropy(logits, torch.tensor(y[:100])).backward()
+        optimizer.step()
+    ours, theirs = (
+        np.mean(wae.predict(X_test) == y_test),
+        np.mean(alone(test).argmax(1).numpy() == y_test),
+    )
+    assert ours > theirs
+
+
+def test_clustering_beats_k_means(digits):
+    X, X_test, _, y_test = digits
+    k_means = KMeans(10, n_init=10, random_state=0).fit(X.reshape(-1, 64))
+    found = fit(X, mode="clustering").predict(X_test), k_means.predict(X_test.reshape(-1, 64))
+    ours, theirs = (adjusted_rand_score(y_test, labels) for labels in found)
+    assert ours > theirs
+
+
+@pytest.mark.parametrize("mode", ["supervised", "label-regularized"])
+def test_samples_have_the_class_asked_for(mode, digits):
+    X, _, y, _ = digits
+    wanted = np.arange(200) % 10
+    samples = fit(X, y, latent_dim=6, mode=mode).sample(200, y=wanted, random_state=0)
+    judged = KNeighborsClassifier().fit(X.reshape(-1, 64), y).predict(samples.reshape(-1, 64))
+    assert np.mean(judged == wanted) > 0.8
+
+
+def test_predict_exists_only_where_classes_are_inferred():
+    modes = [mode for mode in lm.recipe.MODES if hasattr(lm.WAE(mode=mode), "predict")]
+    assert modes == ["semi-supervised", "clustering"]
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 17, 23), (5, 2), (1, 1, 9)])
+def test_conv_networks_fit_any_image(shape):
+    X = np.random.default_rng(0).random((8, *shape))
+    assert fit(X, encoder="conv", decoder="conv", epochs=1).reconstruct(X).shape == X.shape
+
+
+def test_a_run_without_a_seed_resumes_as_it_was_set_up(digits, tmp_path):
+    def run(folder, torch_seed, **settings):
+        torch.manual_seed(torch_seed)
+        wae = lm.WAE(mode="clustering", epochs=2, checkpoint_dir=tmp_path / folder, verbose=0)
+        return wae.set_params(device="cpu", **settings).fit(digits[0]).transform(digits[1])
+
+    run("broken", 1, callbacks=[lambda trainer, record: True])
+    np.testing.assert_array_equal(run("broken", 2), run("whole", 1))
