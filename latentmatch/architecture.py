@@ -109,6 +109,7 @@ def calibrate(model: Autoencoder, spread: Spread) -> None:
     if isinstance(decoder, nets.Standardised):
         decoder.input_mean[:dim] = prior.mean
         decoder.input_std[:dim] = prior.std
+        decoder.input_std[dim:] = 0.2  # a loud class, or the decoder reads it from the style
         # A sigmoid's slope is a quarter at most.
         decoder.output_mean.copy_(mean.logit(eps=0.02) if decoder.bounded else mean)
         decoder.output_std.fill_(4 * std if decoder.bounded else std)

@@ -24,11 +24,11 @@ def critic(inputs: int, outputs: int = 1, width: int = 64, depth: int = 2) -> nn
     return mlp(inputs, *[width] * depth, outputs, norm=False, activation=nn.LeakyReLU(0.2))
 
 
-def data_critic(shape: Shape) -> nn.Sequential:
+def data_critic(shape: Shape, norm: bool = False) -> nn.Sequential:
     """A critic of whole rows, several times cheaper than the default autoencoder."""
-    return (
-        conv_encoder(shape, 1, 64) if prefers_conv(shape) else critic(math.prod(shape), width=128)
-    )
+    if prefers_conv(shape):
+        return conv_encoder(shape, 1, 64)
+    return mlp(math.prod(shape), 128, 128, 1, norm=norm, activation=nn.LeakyReLU(0.2))
 
 
 def prefers_conv(shape: Shape) -> bool:

@@ -206,7 +206,8 @@ class ACAI(Regularizer):
 class Realism(Regularizer):
     """A critic in data space judges decoded prior draws and decoded midpoints.
 
-    It trains the decoder alone, and sharpens samples and paths at a small cost in error.
+    It plays the standard GAN with the R1 penalty, on centred rows. It trains the decoder alone,
+    and makes samples and paths more plausible at a small cost in error.
 
     Args:
         weight: As for every regulariser.
@@ -215,14 +216,15 @@ class Realism(Regularizer):
     """
 
     def __init__(
-        self, weight: float = 0.05, critic: nn.Module | None = None, lr: float = 2e-3
+        self, weight: float = 0.3, critic: nn.Module | None = None, lr: float = 2e-3
     ) -> None:
         super().__init__(weight)
         self.critic, self.lr = critic, lr
 
     def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
-        critic, self.critic = self.critic or nets.data_critic(shape), None
-        self.adversary = gan.Adversary(critic, gan.Standard(), lr=self.lr)
+        critic, self.critic = self.critic or nets.data_critic(shape, norm=True), None
+        # Without the penalty the two players circle, and the samples get worse.
+        self.adversary = gan.make("sgan-r1", critic, self.lr, weight=1.0)
 
     def term(self, step: Step) -> Tensor:
         n = -(-len(step.x) // 4)  # half a batch in all keeps the critic cheap
@@ -231,7 +233,8 @@ class Realism(Regularizer):
             z = torch.cat([z, step.model.prior.sample(n)])
             if condition is not None and step.condition is not None:
                 condition = torch.cat([condition, step.condition[:n]])
-        real, fake = step.x[: 2 * n], step.decode(z, condition)
+        centre = step.x.mean(0)
+        real, fake = step.x[: 2 * n] - centre, step.decode(z, condition) - centre
         self.adversary.update(real, fake)
         return self.adversary(real, fake)
 

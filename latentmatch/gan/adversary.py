@@ -14,7 +14,7 @@ from .penalties import Penalty
 class Adversary(nn.Module):
     """One side of a GAN. `update` trains the critic; a call gives the generator's loss.
 
-    Outside `update` the critic is frozen and in eval mode, so the generator's gradient never
+    Outside `update` the critic is frozen, so the generator's gradient never
     reaches it, and an optimiser or DDP around the whole model passes it by. Its optimiser's state
     is part of `state_dict`. Across processes its gradients are averaged.
 
@@ -54,11 +54,7 @@ class Adversary(nn.Module):
         if not self.trained:
             raise ValueError("The critic has no parameter to train. Does another Adversary own it?")
         self.optimizer = Adam(self._weights(), check_positive("lr", lr), betas)
-        critic.requires_grad_(False).eval()
-
-    def train(self, mode: bool = True) -> "Adversary":
-        super().train(mode).critic.eval()
-        return self
+        critic.requires_grad_(False)
 
     def score(self, points: Tensor) -> Tensor:
         """The critic's outputs: shape `(n,)`, or `(n, features)` if the loss reads features."""
@@ -72,6 +68,8 @@ class Adversary(nn.Module):
 
     def forward(self, real: Tensor, fake: Tensor) -> Tensor:
         """The generator's loss. Its gradient reaches `fake` alone."""
+        if self.critic.training:  # its statistics and power iterations must stand still
+            self.critic.eval()
         with full_precision(fake.device):
             real = at_least_float32(real.detach())
             on_real = self.score(real) if self.loss.generator_reads_real else None
