@@ -10,10 +10,11 @@ import latentmatch as lm
 
 def main(out=Path("out"), steps=4000):
     torch.manual_seed(0)
-    ring = lm.priors.Mixture(2, n_components=8, component_std=0.25)
-    generator = lm.nets.mlp(8, 64, 64, 64, 2)
-    adversary = lm.gan.make("sgan-r1", lm.nets.critic(2, depth=3), lr=4e-3, weight=0.02)
-    optimizer = torch.optim.Adam(generator.parameters(), lr=2e-3, betas=(0.5, 0.9))
+    centres = lm.priors.Mixture(2, n_components=8, component_std=0.25).means
+    ring = lm.priors.Mixture(2, component_std=0.1, means=centres)
+    generator = lm.nets.mlp(8, 64, 64, 64, 2, activation=torch.nn.ReLU())
+    adversary = lm.gan.make("sgan-r1", lm.nets.critic(2, depth=3), lr=3e-3, weight=0.01)
+    optimizer = torch.optim.Adam(generator.parameters(), lr=1e-3, betas=(0.5, 0.9))
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
 
     for _ in range(steps):
@@ -34,8 +35,8 @@ def main(out=Path("out"), steps=4000):
         ax.set(title=title, aspect="equal")
     out.mkdir(exist_ok=True)
     figure.savefig(out / "ring_gan.png", dpi=90)
-    shares = torch.cdist(fake, ring.means).argmin(1).bincount(minlength=8) / len(fake)
-    print("share of each mode:", shares)
+    near = torch.cdist(fake, ring.means) < 3 * ring.component_std
+    print("share within three widths of each mode:", shares := near.float().mean(0))
     return shares
 
 

@@ -84,9 +84,9 @@ class Autoencoder(nn.Module):
 
     def run_encoder(self, x: Tensor) -> Tensor:
         """The encoder's checked output for scaled rows."""
-        output = self.encoder(x)
-        if not isinstance(output, Tensor) or output.shape[1:].numel() != sum(self.sizes):
-            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        output = _call("encoder", self.encoder, x)
+        if output.shape[1:].numel() != sum(self.sizes):
+            got = tuple(output.shape)
             parts = zip(self.sizes, ("latent_dim", "log-variances", "class logits"), strict=True)
             wanted = " + ".join(f"{size} ({name})" for size, name in parts if size)
             raise ValueError(f"The encoder must return {wanted} numbers for each row, got {got}.")
@@ -115,7 +115,8 @@ class Autoencoder(nn.Module):
 
     def run_decoder(self, z: Tensor, condition: Tensor | None, shape: tuple[int, ...]) -> Tensor:
         """Scaled rows of the given shape, which the decoder may also return flattened."""
-        rows = self.decoder(z if condition is None else torch.cat([z, condition], dim=1))
+        inputs = z if condition is None else torch.cat([z, condition], dim=1)
+        rows = _call("decoder", self.decoder, inputs)
         if not shape:
             return rows
         solid, wanted = ([n for n in s if n != 1] for s in (rows.shape[1:], shape))
@@ -125,6 +126,17 @@ class Autoencoder(nn.Module):
                 f"shape {tuple(shape)}."
             )
         return rows.reshape(-1, *shape).float()
+
+
+def _call(name: str, network: nn.Module, inputs: Tensor) -> Tensor:
+    try:
+        output = network(inputs)
+    except RuntimeError as error:
+        error.add_note(f"The {name} failed on an input of shape {tuple(inputs.shape)}.")
+        raise
+    if not isinstance(output, Tensor):
+        raise ValueError(f"The {name} must return a tensor, got {type(output).__name__}.")
+    return output
 
 
 def one_hot(labels: Tensor, n_classes: int) -> Tensor:

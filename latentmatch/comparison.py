@@ -18,7 +18,7 @@ from .evaluation import Comparison, evaluate
 from .evaluation.features import FeatureChoice, resolve_features
 from .evaluation.models import name_of
 from .evaluation.ranking import Run
-from .evaluation.scoring import MIN_ROWS, check_test_rows
+from .evaluation.scoring import MIN_ROWS, check_columns, check_test_rows
 from .randomness import seeded
 from .recipe import unlabelled_prior
 from .registry import check_choice, check_count
@@ -58,7 +58,10 @@ def compare(
     """
     seeds = _seed_list(seeds, wae_params.pop("random_state", None))
     templates = {label: _template(c, wae_params) for label, c in _labelled(candidates).items()}
-    test_rows = read_rows(as_source(X_test, y_test), MIN_ROWS)[0]
+    test_rows, test_labels = read_rows(as_source(X_test, y_test), MIN_ROWS)
+    if test_labels is None and any(model.mode == "supervised" for model in templates.values()):
+        raise ValueError("A supervised model needs the test rows' labels: pass y_test.")
+    check_columns(X_test, X)
     check_test_rows(test_rows, read_rows(as_source(X, y), MIN_ROWS)[0])
     features = resolve_features(features, test_rows)
 

@@ -207,7 +207,8 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         Args:
             n: How many.
-            y: One class, or one for each row, in the modes that have classes.
+            y: One class, or one for each row, in the modes that have classes. A label-regularised
+                model then draws from that class's component, never from a sampler.
             random_state: Fixes the draws. Without it they come from torch's generator.
         """
         check_is_fitted(self)

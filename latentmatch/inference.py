@@ -85,9 +85,10 @@ def decode_paths(model: Autoencoder, starts: Any, ends: Any, steps: int, method:
 
 
 def scaled_errors(model: Autoencoder, x: Tensor, labels: Tensor | None) -> Tensor:
-    code = model.read(x)
-    rows = model.run_decoder(code.z, model.condition(code, labels), x.shape[1:])
-    return (rows - model.scaler(x)).flatten(1).square().mean(1)
+    """A column that was constant in training has no spread, so it counts in its own unit."""
+    spread = model.scaler.spread
+    errors = (model(x.double(), labels) - x) / torch.where(spread > 0, spread, 1)
+    return errors.flatten(1).square().mean(1)
 
 
 def score(model: Autoencoder, X: Any, y: Any, classes: np.ndarray | None) -> float:

@@ -17,6 +17,9 @@ def as_seed(random_state: RandomState) -> int:
         return int(torch.randint(2**32, ()))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**32, dtype=np.int64))
+    if not isinstance(random_state, int | np.integer) or random_state < 0:
+        valid = "None, an integer from 0 up or a RandomState"
+        raise ValueError(f"random_state must be {valid}, got {random_state!r}.")
     return int(np.random.SeedSequence(random_state).generate_state(1)[0])
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -62,14 +63,10 @@ def assemble(
     prior = _prior(params, facts)
     matcher = _matcher(params, prior, facts)
     own = any(isinstance(params[side], nn.Module) for side in ("encoder", "decoder"))
+    if isinstance(params["encoder"], str) or params["decoder"] == "conv":
+        _check_channels_first(facts.shape)
     check_choice("scaling", params["scaling"], SCALINGS)
     scaling = choose_scaling(facts, own) if params["scaling"] == "auto" else params["scaling"]
-    if (
-        not own
-        or isinstance(params["encoder"], str)
-        or "conv" in (params["encoder"], params["decoder"])
-    ):
-        _check_channels_first(facts.shape)
     scaler = fit_scaler(scaling, source, facts)
     cost = params["cost"]
     if cost == "auto":
@@ -77,8 +74,15 @@ def assemble(
     if cost == "bce" and not (scaler(facts.low).min() >= 0 and scaler(facts.high).max() <= 1):
         raise ValueError("cost='bce' needs scaled data in [0, 1]. Use scaling='shared'.")
 
-    bounded = scaling in ("shared", "bytes") or cost == "bce"
     spread = Spread.of(scaler(facts.sample), prior.dim)
+    if params["scaling"] == "auto" and scaling == "none" and spread.std > 20:
+        warnings.warn(
+            f"Your own networks get the data unscaled, and its spread is {spread.std:.3g}. Unless "
+            "they scale it themselves, pass scaling='columns' or scaling='shared'.",
+            stacklevel=3,
+        )
+    # A sigmoid cannot resolve data that a few extreme values squeeze into a corner of the range.
+    bounded = cost == "bce" or (scaling in ("shared", "bytes") and spread.std > 0.08)
     sizes = sizes_for(facts.n, facts.low.numel(), spread.missed, bounded)
 
     mode = params["mode"]
@@ -125,8 +129,11 @@ def assemble(
 
 def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:
     dim, prior = check_count("latent_dim", params["latent_dim"]), params["prior"]
-    if params["mode"] in LABELLED_MODES and not facts.counts:
-        raise ValueError(f"mode={params['mode']!r} needs labels: pass y, or a dataset with some.")
+    if params["mode"] in LABELLED_MODES and len(facts.counts) < 2:
+        raise ValueError(
+            f"mode={params['mode']!r} needs labels of at least two classes, and got "
+            f"{facts.classes.tolist()}: pass y, in which -1 marks an unlabelled row."
+        )
     if params["mode"] == "supervised" and sum(facts.counts) < facts.n:
         raise ValueError("mode='supervised' needs every row's label. Use 'semi-supervised'.")
     if params["mode"] == "label-regularized" and prior in ("auto", "mixture"):
@@ -163,6 +170,10 @@ def _regularizers(
     params: Mapping[str, Any], model: Autoencoder, facts: Survey
 ) -> dict[str, regularizers.Regularizer]:
     listed = params["regularizers"] or ()
+    if isinstance(listed, Mapping):
+        raise ValueError(
+            "regularizers is a list. For a weight, use regularizers.make(name, weight=)."
+        )
     terms: dict[str, regularizers.Regularizer] = {}
     for item in [listed] if isinstance(listed, str | regularizers.Regularizer) else listed:
         if isinstance(item, regularizers.Regularizer):

@@ -85,6 +85,8 @@ def load(blank: Model, folder: str | os.PathLike[str], given: dict[str, Any]) ->
             f"The model was built with your own {' and '.join(missing)}. "
             f"Hand that back: load(path, {arguments})."
         )
+    if unused := [name for name in own if name in given and not own[name]]:
+        raise ValueError(f"The files hold the {' and '.join(unused)}, which load cannot replace.")
     given = dict(given)
     sampler = given.pop("sampler", None)
     # Where it was trained says nothing of the machine that it is loaded on.

@@ -67,14 +67,16 @@ def fit_scaler(scaling: str, source: Source, survey: Survey) -> Scaler:
 def _shares_one_unit(survey: Survey) -> bool:
     """Whether the columns are like pixels: many, with one floor and one ceiling.
 
-    A narrow column passes only if it mostly rests at a common end, as a corner pixel does.
-    Standardising such a column would blow its rare values up to thousands.
+    A narrow column passes only if it is like a corner pixel: nearly always at a common end, and
+    else at least one grey level in 256 away. Standardising it would blow its rare values up to
+    thousands. A 0/1 flag beside amounts does not pass.
     """
     low, high = survey.low.min(), survey.high.max()
-    wide = survey.high - survey.low >= (high - low) / 4
+    ranges = survey.high - survey.low
+    wide = ranges >= (high - low) / 4
     at_an_end = (survey.low == low) | (survey.high == high)
-    typical = survey.sample.double().median(0).values
-    resting = (typical == low) | (typical == high)
-    return bool(
-        len(wide) >= 32 and (wide & at_an_end).double().mean() >= 0.4 and (wide | resting).all()
-    )
+    sample = survey.sample.double()
+    resting = ((sample == low) | (sample == high)).double().mean(0) >= 0.7
+    corner = resting & ((ranges == 0) | (ranges >= (high - low) / 256))
+    alike = (wide & at_an_end).double().mean() >= 0.4 and (wide | corner).all()
+    return bool(len(wide) >= 32 and alike)

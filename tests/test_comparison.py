@@ -1,6 +1,8 @@
 import numpy as np
+import pandas
 import pytest
 
+import latentmatch as lm
 from latentmatch.comparison import compare
 from latentmatch.estimator import WAE
 
@@ -63,3 +65,11 @@ def test_mistakes_are_found_before_training(arguments, message, split, monkeypat
     monkeypatch.setattr(WAE, "fit", lambda *args: pytest.fail("training began"))
     with pytest.raises(ValueError, match=message):
         compare(**{"candidates": ["mmd"], "X": split[0], "X_test": split[1]} | arguments)
+
+
+def test_reordered_columns_are_refused(table):
+    frame = pandas.DataFrame(table, columns=list("abcde"))
+    with pytest.raises(ValueError, match="test columns"):
+        lm.compare(["mmd"], frame, frame.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="test columns"):
+        lm.evaluate((lambda x: x, lambda z: z), frame, X_train=frame.iloc[:, ::-1])

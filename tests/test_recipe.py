@@ -108,3 +108,58 @@ def test_a_run_without_a_seed_resumes_as_it_was_set_up(digits, tmp_path):
 
     run("broken", 1, callbacks=[lambda trainer, record: True])
     np.testing.assert_array_equal(run("broken", 2), run("whole", 1))
+
+
+def test_one_hot_pixel_does_not_ruin_the_images(digits):
+    X, X_test = digits[0][:300].copy(), digits[1]
+    X[0, 3, 3] = 9999
+    error = np.mean((fit(X, epochs=30).reconstruct(X_test) - X_test) ** 2)
+    assert error < 0.5 * X_test.var(0).mean()
+
+
+@pytest.mark.parametrize("share", [0.05, 0.45])
+def test_flags_beside_amounts_are_not_pixels(share):
+    rng = np.random.default_rng(0)
+    amounts, flags = 300 * rng.normal(size=(300, 20)).clip(0), rng.random((300, 20)) < share
+    wae = fit(X := np.hstack([amounts, flags]), epochs=1)
+    np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), X.std(0), rtol=1e-5)
+
+
+def test_a_constant_column_that_moves_is_an_anomaly(table):
+    table[:, 0] = 0
+    wae = fit(table, latent_dim=2, epochs=1)
+    table[7, 0] = 50
+    assert wae.score_samples(table).argmin() == 7
+
+
+def test_validation_rows_meet_a_scaler_on_their_device(table, monkeypatch):
+    monkeypatch.setattr(lm.training.run.Run, "finish", lambda *_: None)
+    wae = lm.WAE(2, device="meta").fit(table, X_val=table)
+    assert wae.autoencoder_.scaler.shift.is_meta
+
+
+def test_own_networks_on_raw_units_are_warned_of(table):
+    with pytest.warns(UserWarning, match="scaling='columns'"):
+        fit(table, latent_dim=2, decoder=torch.nn.Linear(2, 5), epochs=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mode": "label-regularized"}, "two classes"),
+        ({"regularizers": {"acai": 0.5}}, "is a list"),
+        ({"random_state": -1}, "random_state"),
+        ({"decoder": torch.nn.GRU(8, 5)}, "decoder must return a tensor"),
+    ],
+)
+def test_mistakes_are_named(settings, message, table):
+    with pytest.raises(ValueError, match=message):
+        lm.WAE(scaling="columns", **settings).fit(table, np.sign(table[:, 0]))
+
+
+def test_missing_held_out_labels_are_named(table):
+    y = np.arange(200) % 2
+    with pytest.raises(ValueError, match="y_val"):
+        lm.WAE(mode="supervised").fit(table, y, X_val=table)
+    with pytest.raises(ValueError, match="y_test"):
+        lm.compare(["mmd"], table, table, y=y, mode="supervised")

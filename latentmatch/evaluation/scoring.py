@@ -67,6 +67,7 @@ def evaluate(
     subject = Subject.read(model, X, y, max_rows, seed, prior, batch_size).shuffled()
     train = None if X_train is None else read_rows(X_train, MAX_PCA_ROWS, seed)[0]
     check_test_rows(subject.rows, train)
+    check_columns(X, X_train)
     units = Units.of(subject.rows)
     feature_name, extract = make_features(features, subject.rows, units, batch_size)
 
@@ -86,6 +87,13 @@ def evaluate(
         f"Features: {feature_name}.",
     ]
     return Report(scores, notes, feature_name, Preview.of(subject))
+
+
+def check_columns(test: Any, train: Any) -> None:
+    """Refuse two data frames whose columns differ in name or order."""
+    names = [list(frame.columns) for frame in (test, train) if hasattr(frame, "columns")]
+    if len(names) == 2 and names[0] != names[1]:
+        raise ValueError(f"The test columns are {names[0]}, but the training ones {names[1]}.")
 
 
 def check_test_rows(rows: np.ndarray, train: np.ndarray | None) -> None:

@@ -66,8 +66,10 @@ class Subject:
         return draw_prior(self.model.prior_, len(self), self.seed + 1).numpy()
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        """Decode any codes; a supervised model takes the first row's label for all."""
-        y = self[np.zeros(len(codes), int)]._condition
+        """Decode any codes; a decoder that reads a class gets the first row's for all."""
+        y = self[:1]._condition
+        if hasattr(self.model, "predict"):
+            y = self.model.predict(self._input(self.rows[:1]))
         return np.asarray(self.model.inverse_transform(codes, y=y))
 
     def reconstructions(self) -> np.ndarray:

@@ -109,6 +109,7 @@ class Trainer:
         """`fit` on surveyed data, begun at `started`. A checkpoint must share the `settings`."""
         self._check(facts, validation)
         device = distributed.pick_device(self.device)
+        self.model.to(device)
         held_out = None if validation is None else self._held_out(validation, facts, device)
         checkpoint = self._checkpoint(settings, facts, held_out)
         with (
@@ -176,6 +177,10 @@ class Trainer:
         if facts.shape != training.shape:
             raise ValueError(f"X has rows of shape {training.shape}, but X_val of {facts.shape}.")
         facts.classes = training.classes
+        if self.model.n_classes and not self.model.sizes[2]:
+            with seeded(0):
+                if next(source.blocks())[1] is None:
+                    raise ValueError("The decoder reads labels, so X_val needs them: pass y_val.")
         return Batches(source, facts, self.batch_size, self.model.scaler, device)
 
     def _report(self, record: Record) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from matplotlib import pyplot
 from torch import nn
 
+import latentmatch as lm
 from latentmatch.evaluation import Comparison, evaluate, plots
 from latentmatch.evaluation.ranking import Run
 
@@ -61,3 +62,8 @@ def test_pages_are_escaped_and_self_contained(pca_pair, table, tmp_path):
     assert "&lt;b&gt;R&amp;D" in page
     assert not pyplot.get_fignums()
     results.plot().canvas.draw()
+
+
+def test_the_grid_of_a_model_that_infers_classes(table):
+    wae = lm.WAE(2, mode="clustering", n_clusters=3, epochs=1, verbose=0).fit(table)
+    assert plots.latent_grid(wae, table).has_data()
