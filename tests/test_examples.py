@@ -72,7 +72,7 @@ def test_export_encoder():
 
 
 def test_ring_gan():
-    assert example("ring_gan")(steps=1500).min() > 0.04
+    assert example("ring_gan")().min() > 0.04
 
 
 def test_labels():
