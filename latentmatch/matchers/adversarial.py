@@ -88,6 +88,8 @@ class _PlusLogPrior(nn.Module):
 LATENT_SETTINGS: dict[str, dict[str, Any]] = {
     "wgan-gp": {"weight": 0.1},
     "dragan": {"weight": 0.1},
+    # These reward a score without limit wherever the prior has mass and the codes have none.
+    **{name: {"lr": 3e-3, "alpha": 0.1} for name in ("f-kl", "f-pearson", "bregman")},
 }
 _OWN_OPTIONS = ("critic", "lr", "steps", "log_prior", "alpha")
 

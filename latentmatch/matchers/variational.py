@@ -16,7 +16,7 @@ class Variational(Matcher):
     `log_variance`, without which the posteriors are taken to be as wide as the prior.
     """
 
-    alpha = 0.1
+    alpha = 0.05
     min_rows = 1
     random_encoder = True
 
