@@ -122,7 +122,9 @@ def contests(z, y, prior):
         accuracy,
     )
 
-    reference = paper_cramer_wold(exact.detach(), lambda s: hyp1f1(0.5, d / 2, -s))
+    reference = paper_cramer_wold(
+        exact.detach(), lambda s: torch.tensor(hyp1f1(0.5, d / 2, -s.numpy()))
+    )
     accuracy = errors(distances.cramer_wold(z), paper_cramer_wold(z), reference)
     yield (
         "Cramér-Wold",
