@@ -184,6 +184,8 @@ def _regularizers(
     if params["mode"] in CLASSIFYING_MODES:
         counts = torch.tensor(facts.counts or [1] * model.n_classes)
         terms["categories"] = regularizers.Categories(counts / counts.sum())
+    if params["mode"] == "supervised":
+        terms["independence"] = regularizers.Independence()
     if params["mode"] == "semi-supervised":
         assert facts.labelled is not None and facts.labelled[1] is not None
         rows, labels = (

@@ -256,6 +256,24 @@ class Categories(Regularizer):
         return self.adversary(real, step.condition)
 
 
+class Independence(Regularizer):
+    """The mean product of two codes of one class, which is 0 if no class has a place of its own.
+
+    Matching the codes as a whole lets each class take its own part of the prior, and a style
+    drawn from there then overrules the class that was asked for.
+    """
+
+    def __init__(self, weight: float = 0.3) -> None:
+        super().__init__(weight)
+
+    def term(self, step: Step) -> Tensor:
+        assert step.condition is not None
+        z = (step.code.z - step.model.prior.mean) / step.model.prior.std
+        products = (step.condition.T @ z).square().sum() - z.square().sum()
+        pairs = step.condition.sum(0).square().sum() - len(z)
+        return products / pairs.clamp_min(1)
+
+
 class Classification(Regularizer):
     """The cross-entropy of the inferred classes on the batch's labelled rows and on known `rows`.
 

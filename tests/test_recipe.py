@@ -86,7 +86,7 @@ def test_samples_have_the_class_asked_for(mode, digits):
     wanted = np.arange(200) % 10
     samples = fit(X, y, latent_dim=6, mode=mode).sample(200, y=wanted, random_state=0)
     judged = KNeighborsClassifier().fit(X.reshape(-1, 64), y).predict(samples.reshape(-1, 64))
-    assert np.mean(judged == wanted) > 0.8
+    assert np.mean(judged == wanted) > (0.9 if mode == "supervised" else 0.8)
 
 
 def test_predict_exists_only_where_classes_are_inferred():

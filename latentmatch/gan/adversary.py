@@ -14,8 +14,8 @@ from .penalties import Penalty
 class Adversary(nn.Module):
     """One side of a GAN. `update` trains the critic; a call gives the generator's loss.
 
-    Outside `update` the critic is frozen, so the generator's gradient never
-    reaches it, and an optimiser or DDP around the whole model passes it by. Its optimiser's state
+    Outside `update` the critic is frozen, so the generator's gradient never reaches it, and an
+    optimiser or DDP around the whole model passes it by. Its optimiser's state
     is part of `state_dict`. Across processes its gradients are averaged.
 
     Args:
