@@ -62,9 +62,14 @@ def two_sample_test(
 ) -> PermutationTest:
     """A permutation test of the MMD (Gretton et al. 2012) between sets `(n, d)` and `(m, d)`.
 
-    `"rbf"` takes the largest standardised MMD over four bandwidths, inside each relabelling, so
-    the level holds. `"energy"` is the kernel `-|x - y|`. The test is exact if `n_permutations`
-    covers every split. Memory grows as `(n + m)^2`.
+    `pvalue` is the share of relabellings whose `E k(a, a') + E k(b, b') - 2 E k(a, b)` is at
+    least the observed one. `"rbf"` takes the largest standardised MMD over four bandwidths, inside
+    each relabelling, so the level holds. `"energy"` is the kernel `-|x - y|`. The test is exact if
+    `n_permutations` covers every split. Memory grows as `(n + m)^2`.
+
+    Example:
+        >>> two_sample_test([[0], [1], [2]], [[7], [8], [9]], "energy").pvalue
+        0.1
     """
     check_choice("kernel", kernel, ("rbf", "energy"))
     check_count("n_permutations", n_permutations)
@@ -112,9 +117,10 @@ def prior_distance(
     n_draws: int = 5000,
     random_state: RandomState = 0,
 ) -> float:
-    """The sliced 2-Wasserstein distance (the root) from codes `(n, d)` to draws from the prior.
+    """`sqrt(sliced_wasserstein(Z, draws))` from codes `(n, d)` to `n_draws` from the prior.
 
-    It is in the codes' units. True draws score above zero too, the more so the fewer they are.
+    This sliced 2-Wasserstein distance (Rabin et al. 2011) is in the codes' units. True draws score
+    above zero too, the more so the fewer they are.
 
     Example:
         >>> round(prior_distance(torch.zeros(100, 4), "gaussian"), 1)
@@ -128,7 +134,7 @@ def prior_distance(
 
 
 def active_dimensions(Z: Any, threshold: float = 0.01) -> int:
-    """The number of principal directions in which codes `(n, d)` have a variance over `threshold`.
+    """The number of eigenvalues of the covariance of codes `(n, d)` that exceed `threshold`.
 
     These are the active units of Burda et al. (2016), with copies of one coordinate counted once.
 

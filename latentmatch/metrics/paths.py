@@ -15,14 +15,14 @@ REFERENCE_LINES = 10_000
 
 
 class LineScores(NamedTuple):
-    """Both are best at zero."""
+    """What `line_scores` returns. Both are best at zero."""
 
     mean_distance: float
     smoothness: float
 
 
 def path_length(paths: Any) -> float:
-    """The sum of a path's Euclidean steps, averaged over paths.
+    """`sum_t |x_(t+1) - x_t|`, averaged over paths `(n, steps, ...)`.
 
     Example:
         >>> path_length([[[0, 0], [3, 4], [3, 5]]])
@@ -32,7 +32,9 @@ def path_length(paths: Any) -> float:
 
 
 def path_unevenness(paths: Any) -> float:
-    """`longest step / length - 1 / (steps - 1)`, averaged over paths: zero at constant speed.
+    """`longest step / length - 1 / (steps - 1)`, averaged over paths `(n, steps, ...)`.
+
+    It is zero at constant speed.
 
     Example:
         >>> path_unevenness([[[0], [3], [4]]])
@@ -43,7 +45,12 @@ def path_unevenness(paths: Any) -> float:
 
 
 def midpoint_distance(real: Any, paths: Any) -> float:
-    """The `frechet_distance` from real rows to the middle points of paths of odd length."""
+    """`frechet_distance(real, paths[:, steps // 2])` for `(m, ...)` and `(n, odd steps, ...)`.
+
+    Example:
+        >>> round(midpoint_distance([[0], [2]], [[[0], [3], [0]], [[2], [5], [2]]]), 6)
+        9.0
+    """
     frames = _as_frames(paths)
     if frames.shape[1] % 2 == 0:
         raise ValueError(f"paths need an odd number of steps, got {frames.shape[1]}.")
@@ -57,6 +64,10 @@ def line_scores(paths: Any) -> LineScores:
     distance; `mean_distance` is the mean of those distances. `smoothness` is the mean over paths
     of `largest turn / whole turn - 1 / (steps - 1)` for the matched angles. As in the paper, a
     path that does not turn counts as zero.
+
+    Example:
+        >>> round(line_scores(draw_lines([0.0, 0.3, 0.4])[None]).smoothness, 2)
+        0.25
     """
     frames = _as_frames(paths)
     if frames.shape[2] != LINE_IMAGE_SIZE**2:

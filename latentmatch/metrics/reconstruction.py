@@ -12,41 +12,54 @@ from .inputs import as_array, blocks, to_float64
 
 ERRORS = {"mse": torch.square, "mae": torch.abs}
 WINDOW, WINDOW_STD = 11, 1.5
+C1, C2 = 0.01**2, 0.03**2
 
 
 def row_errors(X: Any, X_hat: Any, kind: str = "mse") -> np.ndarray:
-    """The `"mse"` or `"mae"` of each row, shape `(n,)`: an anomaly score.
+    """The `"mse"` or `"mae"` of each row of two arrays `(n, ...)`: an anomaly score, `(n,)`.
 
     Example:
         >>> row_errors([[0, 0], [1, 1]], [[0, 0], [1, 3]])
         array([0., 2.])
     """
     check_choice("kind", kind, ERRORS)
-    return _score_rows(X, X_hat, lambda a, b: ERRORS[kind](a - b).flatten(1).mean(1))
+    return _row_means(X, X_hat, lambda a, b: ERRORS[kind](a - b))
 
 
 def mse(X: Any, X_hat: Any) -> float:
-    """The mean of `(X - X_hat)^2` over all entries."""
+    """The mean of `(X - X_hat)^2` over all entries of two arrays `(n, ...)`.
+
+    Example:
+        >>> mse([[0, 0]], [[1, 3]])
+        5.0
+    """
     return float(row_errors(X, X_hat).mean())
 
 
 def mae(X: Any, X_hat: Any) -> float:
-    """The mean of `|X - X_hat|` over all entries."""
+    """The mean of `|X - X_hat|` over all entries of two arrays `(n, ...)`.
+
+    Example:
+        >>> mae([[0, 0]], [[1, 3]])
+        2.0
+    """
     return float(row_errors(X, X_hat, "mae").mean())
 
 
 def psnr(X: Any, X_hat: Any, data_range: float | None = None) -> float:
     """`10 log10(data_range^2 / MSE)` of each image in dB, averaged. An exact copy scores infinity.
 
-    `data_range` is the width of the scale, such as 255; by default `X.max() - X.min()`.
+    Both arrays are `(n, ...)`. `data_range` is the width of the scale, such as 255; by default
+    `X.max() - X.min()`.
 
     Example:
         >>> round(psnr([[0.0, 0.5]], [[0.1, 0.6]], data_range=1), 6)
         20.0
     """
     width = _range_of(X, data_range)
+    errors = _row_means(X, X_hat, lambda a, b: ((a - b) / width).square())
     with np.errstate(divide="ignore"):
-        return float(10 * np.log10(width**2 / row_errors(X, X_hat)).mean())
+        return float(-10 * np.log10(errors).mean())
 
 
 def ssim(X: Any, X_hat: Any, data_range: float | None = None) -> float:
@@ -74,13 +87,13 @@ def ssim(X: Any, X_hat: Any, data_range: float | None = None) -> float:
     down, across = (_windows(side, size) for side in X.shape[-2:])
 
     def similarity(a: Tensor, b: Tensor) -> Tensor:
+        a, b = a / width, b / width  # or the squares could overflow
         mean_a, mean_b, square, cross = (down @ (v @ across.T) for v in (a, b, a**2 + b**2, a * b))
         product, power = mean_a * mean_b, mean_a**2 + mean_b**2
-        c1, c2 = (0.01 * width) ** 2, (0.03 * width) ** 2
-        structure = (2 * (cross - product) + c2) / (square - power + c2)
-        return ((2 * product + c1) / (power + c1) * structure).flatten(1).mean(1)
+        structure = (2 * (cross - product) + C2) / (square - power + C2)
+        return (2 * product + C1) / (power + C1) * structure
 
-    return float(_score_rows(X, X_hat, similarity).mean())
+    return float(_row_means(X, X_hat, similarity).mean())
 
 
 def _windows(side: int, size: int) -> Tensor:
@@ -98,11 +111,13 @@ def _range_of(X: Any, data_range: float | None) -> float:
     return check_positive("data_range (by default that of X)", data_range)
 
 
-def _score_rows(X: Any, X_hat: Any, score: Callable[[Tensor, Tensor], Tensor]) -> np.ndarray:
+def _row_means(X: Any, X_hat: Any, score: Callable[[Tensor, Tensor], Tensor]) -> np.ndarray:
     X, X_hat = as_array("X", X), as_array("X_hat", X_hat)
     if X.shape != X_hat.shape:
         raise ValueError(f"X and X_hat must have one shape, got {X.shape} and {X_hat.shape}.")
     scores = np.empty(len(X))
     for rows in blocks(len(X), X[0].size):
-        scores[rows] = score(to_float64(X[rows]), to_float64(X_hat[rows])).numpy()
+        scores[rows] = (
+            score(to_float64(X[rows]), to_float64(X_hat[rows])).flatten(1).mean(1).numpy()
+        )
     return scores

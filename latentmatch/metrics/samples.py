@@ -1,18 +1,18 @@
 """How generated rows compare with real ones. Each score takes features `(n, d)` and `(m, d)`."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..distances.points import squared_distances
 from ..randomness import RandomState, seeded
 from ..registry import check_count
 from .inputs import as_point_sets, blocks, random_rows
 
 
 class KernelDistance(NamedTuple):
-    """The mean and the standard deviation over subsets."""
+    """What `kid` returns: the mean and the standard deviation over subsets."""
 
     mean: float
     std: float
@@ -30,8 +30,8 @@ class NeighbourScores(NamedTuple):
 def frechet_distance(real: Any, fake: Any) -> float:
     """`|m1 - m2|^2 + tr(S1 + S2 - 2 (S1 S2)^(1/2))` for the sets' means and covariances.
 
-    It grows as the sets shrink, so compare only at equal sizes. It is FID (Heusel et al. 2017)
-    only with the standard Inception features.
+    The sets are `(n, d)` and `(m, d)`. It grows as they shrink, so compare only at equal sizes.
+    It is FID (Heusel et al. 2017) only with the standard Inception features.
 
     Example:
         >>> round(frechet_distance([[0], [2]], [[3], [5]]), 6)
@@ -57,8 +57,8 @@ def kid(
 ) -> KernelDistance:
     """The unbiased squared MMD with the kernel `(<x, y> / d + 1)^3` (Binkowski et al. 2018).
 
-    It is averaged over random subsets, and can be negative. Sets that fit in one subset are
-    scored once, with a `std` of zero.
+    It is averaged over random subsets of the sets `(n, d)` and `(m, d)`, and can be negative.
+    Sets that fit in one subset are scored once, with a `std` of zero.
 
     Example:
         >>> kid([[0], [0]], [[1], [1]])
@@ -89,7 +89,7 @@ def precision_recall(real: Any, fake: Any, k: int = 5) -> NeighbourScores:
     A point's ball reaches, but leaves out, its `k`-th nearest neighbour in its own set.
     Precision is the share of fakes inside some real ball, and recall the reverse. Density is the
     mean number of real balls around a fake, over `k`. Coverage is the share of real balls that
-    hold a fake. Time is quadratic in the rows; memory is not.
+    hold a fake. For sets `(n, d)` and `(m, d)`, time is quadratic in the rows; memory is not.
 
     Example:
         >>> precision_recall([[0], [1], [8], [9]], [[0.2], [0.7]], k=1)
@@ -101,7 +101,8 @@ def precision_recall(real: Any, fake: Any, k: int = 5) -> NeighbourScores:
     reach_a, reach_b = _squared_radii(a, k), _squared_radii(b, k)
     balls_around_fake = torch.zeros(len(b), dtype=torch.int64)
     recalled = covered = 0
-    for rows, distances in _squared_distances(a, b):
+    for rows in blocks(len(a), len(b)):
+        distances = squared_distances(a[rows], b)
         in_real_ball = distances < reach_a[rows, None]
         balls_around_fake += in_real_ball.sum(0)
         covered += int(in_real_ball.any(1).sum())
@@ -114,15 +115,10 @@ def precision_recall(real: Any, fake: Any, k: int = 5) -> NeighbourScores:
     )
 
 
-def _squared_distances(a: Tensor, b: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    norms = b.square().sum(1)
-    for rows in blocks(len(a), len(b)):
-        yield rows, torch.addmm(norms, a[rows], b.T, alpha=-2).add_(a[rows].square().sum(1, True))
-
-
 def _squared_radii(points: Tensor, k: int) -> Tensor:
     radii = points.new_empty(len(points))
-    for rows, distances in _squared_distances(points, points):
+    for rows in blocks(len(points), len(points)):
+        distances = squared_distances(points[rows], points)
         radii[rows] = distances.topk(k + 1, largest=False).values[:, k]
     # A little short, so that rounding never puts a point on the boundary inside.
     return radii - 1e-12 * (radii + points.square().sum(1))
