@@ -1,21 +1,17 @@
 """The scores of several candidates, each over several seeds."""
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from .drawing import Preview, draw_overviews
 from .report import Report
-from .tables import SIGNS, Cell, Table, number
+from .tables import SIGNS, Cell, Table, Tabulated, number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
-
-Summary = tuple[dict[str, float], dict[str, float]]  # means and spreads
 
 
 class Run(NamedTuple):
@@ -30,17 +26,11 @@ class Run(NamedTuple):
         return {**self.report, "seconds": self.seconds}
 
 
-def _summarise(runs: Sequence[Run]) -> Summary:
-    means, spreads = {}, {}
-    for key in runs[0].scores():
-        values = [run.scores()[key] for run in runs]
-        means[key] = float(np.mean(values))
-        known = len(values) > 1 and math.isfinite(means[key])
-        spreads[key] = float(np.std(values, ddof=1)) if known else math.nan
-    return means, spreads
+def _spread(values: list[float]) -> float:
+    return statistics.stdev(values) if len(values) > 1 and math.isfinite(sum(values)) else math.nan
 
 
-class Comparison(Mapping[str, dict[str, float]]):
+class Comparison(Tabulated, Mapping[str, dict[str, float]]):
     """Mean scores by candidate, as `compare` returns them: `results["mmd"]["mse"]`.
 
     Attributes:
@@ -57,22 +47,15 @@ class Comparison(Mapping[str, dict[str, float]]):
     ) -> None:
         self.runs = {label: list(finished) for label, finished in runs.items() if finished}
         self.failures, self.interrupted = dict(failures), interrupted
-        self._summaries = {label: _summarise(finished) for label, finished in self.runs.items()}
 
     def __getitem__(self, label: str) -> dict[str, float]:
-        return self._summary(label)[0]
+        return {key: statistics.fmean(values) for key, values in self._by_score(label).items()}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.runs)
 
     def __len__(self) -> int:
         return len(self.runs)
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     @property
     def models(self) -> dict[str, list[Any]]:
@@ -81,12 +64,13 @@ class Comparison(Mapping[str, dict[str, float]]):
 
     def spread(self, label: str) -> dict[str, float]:
         """The standard deviation of each score over seeds; NaN for one seed."""
-        return self._summary(label)[1]
+        return {key: _spread(values) for key, values in self._by_score(label).items()}
 
     def beats(self, label: str, other: str, score: str) -> bool:
         """Whether `label` has the better mean by more than the two spreads added together."""
-        lead = SIGNS[score] * (self[other][score] - self[label][score])
-        return lead > self.spread(label)[score] + self.spread(other)[score]
+        own, others = self._by_score(label)[score], self._by_score(other)[score]
+        lead = SIGNS[score] * (statistics.fmean(others) - statistics.fmean(own))
+        return lead > _spread(own) + _spread(others)
 
     def leaders(self, score: str) -> list[str]:
         """The candidates that no other `beats` on a score."""
@@ -110,17 +94,14 @@ class Comparison(Mapping[str, dict[str, float]]):
             raise ValueError(f"No candidate finished, so there is nothing to draw: {self.failures}")
         return draw_overviews(self._previews(), depth=2)
 
-    def to_html(self, path: str | PathLike[str] | None = None) -> str:
-        """One self-contained page of scores and pictures, also written to `path` if given."""
-        return self._table().page(self._previews(), path)
-
     def _previews(self) -> dict[str, Preview]:
         return {label: runs[0].report.preview for label, runs in self.runs.items()}
 
-    def _summary(self, label: str) -> Summary:
+    def _by_score(self, label: str) -> dict[str, list[float]]:
         if label not in self.runs:
             raise KeyError(f"No finished candidate {label!r}. There are: {', '.join(self.runs)}.")
-        return self._summaries[label]
+        scores = [run.scores() for run in self.runs[label]]
+        return {key: [float(run[key]) for run in scores] for key in scores[0]}
 
     def _table(self) -> Table:
         notes = [f"Failed: {c}, seed {seed}: {error}" for (c, seed), error in self.failures.items()]

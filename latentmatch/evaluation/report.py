@@ -1,11 +1,10 @@
 """The scores of one model."""
 
 from collections.abc import Iterator, Mapping
-from os import PathLike
 from typing import NamedTuple
 
 from .drawing import Preview
-from .tables import Cell, Table, number
+from .tables import Cell, Table, Tabulated, number
 
 
 class Score(NamedTuple):
@@ -19,7 +18,7 @@ class Score(NamedTuple):
         return f"{number(self.reference)} ({self.source})"
 
 
-class Report(Mapping[str, float]):
+class Report(Tabulated, Mapping[str, float]):
     """Scores by name, as `evaluate` returns them. It prints as a table.
 
     Attributes:
@@ -44,15 +43,8 @@ class Report(Mapping[str, float]):
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
-
-    def to_html(self, path: str | PathLike[str] | None = None) -> str:
-        """One self-contained page of scores and pictures, also written to `path` if given."""
-        return self._table().page({"Pictures": self.preview}, path)
+    def _previews(self) -> dict[str, Preview]:
+        return {"Pictures": self.preview}
 
     def _table(self) -> Table:
         cells = {

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -89,12 +90,29 @@ class Table:
         }
         return template.render(table=self, pictures=pictures, whole_page=previews is not None)
 
-    def page(self, previews: Mapping[str, Preview], path: str | PathLike[str] | None) -> str:
-        page = self.html(previews)
+
+class Tabulated(ABC):
+    """Scores that print as a table, in a terminal or a notebook, and can be saved as a page."""
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page of scores and pictures, also written to `path` if given."""
+        page = self._table().html(self._previews())
         if path is not None:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             Path(path).write_text(page, encoding="utf-8")
         return page
+
+    @abstractmethod
+    def _table(self) -> Table: ...
+
+    @abstractmethod
+    def _previews(self) -> dict[str, Preview]: ...
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -29,3 +29,9 @@ def test_frames_agree_with_pandas():
     by_candidate = results.to_frame(per_seed=True).groupby("candidate")["mse"]
     assert results.to_frame()["mse"].tolist() == pytest.approx(by_candidate.mean().tolist())
     assert results.to_frame()["mse_std"].tolist() == pytest.approx(by_candidate.std().tolist())
+
+
+def test_spreads_of_huge_and_infinite_scores():
+    results = comparison(a=[1e200, 2e200, 3e200], b=[1, float("inf")])
+    assert results.spread("a")["mse"] == pytest.approx(1e200)
+    assert results["b"]["mse"] == float("inf") and "inf" in str(results)
