@@ -12,13 +12,13 @@ from typing import Any
 from sklearn.base import clone
 
 from . import matchers
-from .data import as_source, read_rows
+from .data import as_source
 from .estimator import WAE
-from .evaluation import Comparison, evaluate
-from .evaluation.features import FeatureChoice, resolve_features
+from .evaluation import Comparison
+from .evaluation.features import FeatureChoice
 from .evaluation.models import name_of
 from .evaluation.ranking import Run
-from .evaluation.scoring import MIN_ROWS, check_columns, check_test_rows
+from .evaluation.scoring import Exam
 from .randomness import seeded
 from .recipe import unlabelled_prior
 from .registry import check_choice, check_count
@@ -37,12 +37,13 @@ def compare(
 ) -> Comparison:
     """Train each candidate with the same networks, budget and seeds, and `evaluate` it.
 
+    One candidate beats another if `|mean_a - mean_b| > std_a + std_b` over seeds, in its favour.
     A run that fails is reported and the rest go on. Ctrl-C returns the runs that had finished.
 
     Args:
         candidates: Matcher names, matchers or `WAE`s, in a list or as `{label: candidate}`.
-        X: Training rows.
-        X_test: Held-out rows.
+        X: Training rows, `(n, ...)`.
+        X_test: Held-out rows, `(m, ...)`.
         seeds: The seeds, or their number, counting up from `random_state` or zero.
         y: Labels of `X`, for models that use them.
         y_test: Labels of `X_test`.
@@ -58,12 +59,10 @@ def compare(
     """
     seeds = _seed_list(seeds, wae_params.pop("random_state", None))
     templates = {label: _template(c, wae_params) for label, c in _labelled(candidates).items()}
-    test_rows, test_labels = read_rows(as_source(X_test, y_test), MIN_ROWS)
-    if test_labels is None and any(model.mode == "supervised" for model in templates.values()):
+    as_source(X, y)  # refuses labels that do not line up, before any training
+    exam = Exam(X_test, y_test, X, features)
+    if exam.labels is None and any(model.mode == "supervised" for model in templates.values()):
         raise ValueError("A supervised model needs the test rows' labels: pass y_test.")
-    check_columns(X_test, X)
-    check_test_rows(test_rows, read_rows(as_source(X, y), MIN_ROWS)[0])
-    features = resolve_features(features, test_rows)
 
     runs: dict[str, list[Run]] = {label: [] for label in templates}
     failures: dict[tuple[str, int], str] = {}
@@ -76,8 +75,7 @@ def compare(
             seconds = time.perf_counter() - start
             if model.interrupted_:
                 raise KeyboardInterrupt
-            report = evaluate(model, X_test, y_test, X_train=X, features=features)
-            runs[label].append(Run(seed, model, report, seconds))
+            runs[label].append(Run(seed, model, exam.report(model), seconds))
         except KeyboardInterrupt:
             warnings.warn("Interrupted; returning the runs that had finished.", stacklevel=2)
             return Comparison(runs, failures, interrupted=True)

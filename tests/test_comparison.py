@@ -73,3 +73,20 @@ def test_reordered_columns_are_refused(table):
         lm.compare(["mmd"], frame, frame.iloc[:, ::-1])
     with pytest.raises(ValueError, match="test columns"):
         lm.evaluate((lambda x: x, lambda z: z), frame, X_train=frame.iloc[:, ::-1])
+
+
+def test_runs_share_their_references_and_score_as_evaluate_does(split):
+    seen = []
+
+    def features(rows):
+        seen.append(len(rows))
+        return rows
+
+    candidates = {"narrow": WAE(1, "mmd"), "wide": WAE(3, "mmd")}
+    results = compare(candidates, *split, 1, features=features, epochs=1)
+    together = sum(seen)
+    for (run,) in results.runs.values():
+        seen.clear()
+        alone = lm.evaluate(run.model, split[1], X_train=split[0], features=features)
+        assert run.report.scores == alone.scores
+    assert together < 2 * sum(seen)

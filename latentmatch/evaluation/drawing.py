@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .features import Units
+from .features import Units, are_images
 from .subject import Subject
 
 if TYPE_CHECKING:
@@ -36,11 +36,11 @@ class Preview:
     @classmethod
     def of(cls, subject: Subject) -> "Preview":
         points = subject[:MAX_POINTS]
+        codes = points.codes.copy(), points.prior_draws()  # views would keep every row alive
         few = points[: GRID_WIDTH * GRID_DEPTH] if are_images(points.rows) else points
         paths = few[_far_apart(few.rows, GRID_DEPTH)].paths()
-        pictures = few.rows.copy(), few.reconstructions(), few.samples(), paths
+        pictures = few.rows.copy(), few.reconstructions.copy(), few.samples(), paths
         history = list(getattr(subject.model, "history_", []))
-        codes = points.codes(), points.prior_draws()
         return cls(*pictures, *codes, points.labels, points.columns, history)
 
     def panels(self, depth: int = GRID_DEPTH) -> dict[str, Callable[["Axes"], object]]:
@@ -79,10 +79,6 @@ def draw_overviews(previews: Mapping[str, Preview], depth: int) -> "Figure":
         left = {"xycoords": (axes[0].yaxis.label, "axes fraction"), "textcoords": "offset points"}
         axes[0].annotate(literal(label), (0, 0.5), (-4, 0), ha="right", va="center", **left)
     return figure
-
-
-def are_images(rows: np.ndarray) -> bool:
-    return rows.ndim in (3, 4)
 
 
 def literal(text: object) -> str:

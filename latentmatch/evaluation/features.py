@@ -13,7 +13,7 @@ from torch.nn import functional
 from ..data import as_source, survey
 from ..randomness import seeded
 from ..registry import check_choice
-from ..scaling import choose_scaling
+from ..scaling import choose_scaling, fit_scaler
 from .models import apply_in_batches, name_of
 
 MAX_COLUMNS = 256
@@ -30,15 +30,25 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "Units":
-        found = survey(as_source(rows))
+        source = as_source(rows)
+        found = survey(source)
         if choose_scaling(found, own_networks=False) == "shared":
             low, high = float(found.low.min()), float(found.high.max())
             return cls(low, high - low or 1.0, mixed=False)
-        deviations = np.where(found.high > found.low, rows.std(0, dtype=np.float64), 1)
-        return cls(rows.mean(0, dtype=np.float64), deviations, mixed=True)
+        scaler = fit_scaler("columns", source, found)
+        # A constant column keeps its own unit, so that errors in it still count.
+        spread = torch.where(scaler.spread > 0, scaler.spread, 1)
+        return cls(scaler.shift.numpy(), spread.numpy(), mixed=True)
 
     def standardise(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self.offset) / self.scale
+
+    def restore(self, rows: np.ndarray) -> np.ndarray:
+        return rows * self.scale + self.offset
+
+
+def are_images(rows: np.ndarray) -> bool:
+    return rows.ndim > 2
 
 
 class Pretrained(nn.Module):
@@ -105,22 +115,13 @@ def _with_channels(images: Tensor) -> Tensor:
     return images[:, None] if images.ndim == 3 else images
 
 
-def resolve_features(features: FeatureChoice, rows: np.ndarray) -> FeatureChoice:
-    """Check that `features` suits `rows`, and load it if it is `"pretrained"`."""
-    if not callable(features):
-        check_choice("features", features, ("auto", "pretrained"))
-    if features == "pretrained" or isinstance(features, Pretrained):
-        if not (rows.ndim == 3 or (rows.ndim == 4 and rows.shape[1] in (1, 3))):
-            raise ValueError(f"Pretrained features need 1 or 3 channels of images: {rows.shape}.")
-        return Pretrained() if features == "pretrained" else features
-    return features
-
-
 def make_features(
     features: FeatureChoice, rows: np.ndarray, units: Units, batch_size: int
 ) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
     """A name for the report, and a function from rows in the data's units to `(n, d)`."""
-    features = resolve_features(features, rows)
+    if not callable(features):
+        check_choice("features", features, ("auto", "pretrained"))
+    channels = rows.shape[1] if rows.ndim == 4 else 1
 
     def batched(function: Callable[..., Any], standard: bool) -> Callable[..., np.ndarray]:
         def extract(X: np.ndarray) -> np.ndarray:
@@ -129,13 +130,15 @@ def make_features(
 
         return extract
 
-    if isinstance(features, Pretrained):
-        return f"{features.source} at {features.size} px", batched(features, standard=True)
+    if features == "pretrained" or isinstance(features, Pretrained):
+        if not (are_images(rows) and channels in (1, 3)):
+            raise ValueError(f"Pretrained features need 1 or 3 channels of images: {rows.shape}.")
+        network = features if isinstance(features, Pretrained) else Pretrained()
+        return f"{network.source} at {network.size} px", batched(network, standard=True)
     if callable(features):
         return name_of(features), batched(features, standard=False)
-    if rows.ndim in (3, 4):
-        network = RandomConvolutions(rows.shape[1] if rows.ndim == 4 else 1)
-        return "fixed random convolutions", batched(network, standard=True)
+    if are_images(rows):
+        return "fixed random convolutions", batched(RandomConvolutions(channels), standard=True)
     name = "standardised columns" if units.mixed else "values scaled to [0, 1]"
     if rows[0].size <= MAX_COLUMNS:
         return name, batched(nn.Identity(), standard=True)

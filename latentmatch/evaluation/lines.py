@@ -21,4 +21,4 @@ def score_lines(
     """
     # A derived seed, so that these are never the lines that the same seed gave for training.
     ends = lines(check_count("n_paths", n_paths, 2), as_seed(random_state))
-    return line_scores(Subject.read(model, ends, None, None).paths(steps))
+    return line_scores(Subject.read(model, ends, None, limit=None).paths(steps))

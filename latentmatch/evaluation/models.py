@@ -1,35 +1,36 @@
-"""What evaluation needs from a model, and a user's own encoder and decoder dressed as one."""
+"""Users' own networks: run in batches, and dressed as a fitted `WAE`."""
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.utils import gen_batches
+from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from ..interpolation import path
 from ..metrics.codes import draw_prior
-from ..priors import Prior, as_prior
+from ..precision import at_least_float32
+from ..priors import as_prior
 from ..randomness import seeded
 
 BATCH_SIZE = 256
+ModelOrPair = BaseEstimator | tuple[Callable[..., Any], Callable[..., Any]]
 
 
-class Model(Protocol):
-    """The part of a fitted `WAE` that reports and plots use."""
-
-    prior_: Prior
-
-    def transform(self, X: Any) -> Any: ...
-    def inverse_transform(self, Z: Any, y: Any = None) -> Any: ...
-    def reconstruct(self, X: Any, y: Any = None) -> Any: ...
-    def sample(self, n: int, y: Any = None, random_state: Any = None) -> Any: ...
-    def interpolate(self, A: Any, B: Any, steps: int, method: str, y: Any = None) -> Any: ...
-
-
-ModelOrPair = Model | tuple[Callable[..., Any], Callable[..., Any]]
+def as_model(model: Any, rows: np.ndarray, prior: Any, batch_size: int = BATCH_SIZE) -> Any:
+    """A fitted `WAE` as it is, or a `Pair` for data like `rows`."""
+    if isinstance(model, tuple | list) and len(model) == 2 and all(map(callable, model)):
+        return Pair(model[0], model[1], rows, "gaussian" if prior is None else prior, batch_size)
+    if isinstance(model, BaseEstimator):
+        check_is_fitted(model)
+    if not hasattr(model, "prior_"):
+        raise TypeError(f"model must be a fitted WAE or (encoder, decoder), got {model!r}.")
+    if prior is not None:
+        raise ValueError("prior is for an (encoder, decoder) pair; a WAE has its own.")
+    return model
 
 
 def apply_in_batches(function: Callable[..., Any], rows: np.ndarray, batch_size: int) -> np.ndarray:
@@ -50,7 +51,7 @@ def apply_in_batches(function: Callable[..., Any], rows: np.ndarray, batch_size:
                 output = function(torch.from_numpy(rows[batch].astype(np.float64)).to(like))
                 if not isinstance(output, torch.Tensor | np.ndarray):
                     raise TypeError(f"{name_of(function)} must return a tensor: {type(output)}.")
-                outputs.append(torch.as_tensor(output).to("cpu", torch.float32).numpy())
+                outputs.append(at_least_float32(torch.as_tensor(output)).cpu().numpy())
     finally:
         for part, training in modes.items():
             part.training = training
@@ -67,12 +68,12 @@ def _module_of(function: Callable[..., Any]) -> nn.Module | None:
 
 
 class Pair:
-    """An encoder and a decoder as a `Model`. As in `WAE`, a module gets bytes divided by 255."""
+    """An encoder and a decoder with a `WAE`'s methods. A module gets bytes divided by 255."""
 
-    def __init__(self, pair: tuple, rows: np.ndarray, prior: Any, batch_size: int) -> None:
-        if len(pair) != 2 or not all(map(callable, pair)):
-            raise TypeError(f"model must be a fitted WAE or (encoder, decoder), got {pair!r}.")
-        self.encoder, self.decoder = pair
+    def __init__(
+        self, encoder: Callable, decoder: Callable, rows: np.ndarray, prior: Any, batch_size: int
+    ) -> None:
+        self.encoder, self.decoder = encoder, decoder
         self.batch_size, self.row_shape = batch_size, rows.shape[1:]
         self.unit = 255 if rows.dtype == np.uint8 and _module_of(self.encoder) is not None else 1
         self.prior_ = as_prior(prior, self.transform(rows[:2]).shape[1])
@@ -89,13 +90,5 @@ class Pair:
             raise ValueError(f"The decoder must return rows {self.row_shape}: {rows.shape[1:]}.")
         return self.unit * rows.reshape(len(Z), *self.row_shape)
 
-    def reconstruct(self, X: np.ndarray, y: Any = None) -> np.ndarray:
-        return self.inverse_transform(self.transform(X))
-
     def sample(self, n: int, y: Any = None, random_state: Any = None) -> np.ndarray:
         return self.inverse_transform(draw_prior(self.prior_, n, random_state))
-
-    def interpolate(self, A: Any, B: Any, steps: int, method: str, y: Any = None) -> np.ndarray:
-        a, b = (torch.from_numpy(self.transform(ends)) for ends in (A, B))
-        frames = self.inverse_transform(path(a, b, steps, method).flatten(0, 1))
-        return frames.reshape(len(A), steps, *self.row_shape)

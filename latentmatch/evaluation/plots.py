@@ -1,7 +1,8 @@
 """Pictures of a fitted `WAE` or an `(encoder, decoder)` pair.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. `X` holds real rows, of
-which a seeded few are shown, and `y` their labels. Images give grids and tables give charts.
+which a seeded few are shown, and `y` their labels, `(n,)`. Images, `(n, H, W)` or `(n, C, H, W)`,
+give grids. Tables, `(n, features)`, give charts.
 """
 
 import math
@@ -11,7 +12,8 @@ import numpy as np
 
 from ..registry import check_choice, check_count
 from . import drawing
-from .drawing import GRID_DEPTH, GRID_WIDTH, MAX_POINTS, Preview, are_images
+from .drawing import GRID_DEPTH, GRID_WIDTH, MAX_POINTS, Preview
+from .features import are_images
 from .models import ModelOrPair
 from .subject import PATH_STEPS, Subject
 
@@ -23,7 +25,11 @@ __all__ = ["codes", "history", "latent_grid", "overview", "paths", "reconstructi
 
 
 def overview(model: ModelOrPair, X: Any, y: Any = None, *, prior: Any = None) -> "Figure":
-    """One figure of reconstructions, samples, paths and codes. `prior` is for a pair."""
+    """One figure of reconstructions, samples, paths and codes. `prior` is for a pair.
+
+    Example:
+        >>> figure = overview((lambda x: x, lambda z: z), np.eye(4))
+    """
     subject = Subject.read(model, X, y, MAX_POINTS, prior=prior).shuffled()
     return drawing.draw_overviews({"": Preview.of(subject)}, GRID_DEPTH)
 
@@ -31,10 +37,14 @@ def overview(model: ModelOrPair, X: Any, y: Any = None, *, prior: Any = None) ->
 def reconstructions(
     model: ModelOrPair, X: Any, y: Any = None, *, n: int = 27, ax: "Axes | None" = None
 ) -> "Axes":
-    """`n` images above their reconstructions; for a table, each entry against its own."""
+    """`n` images above their reconstructions; for a table, each entry against its own.
+
+    Example:
+        >>> ax = reconstructions((lambda x: x, lambda z: z / 2), np.eye(4))
+    """
     subject = Subject.read(model, X, y, max(check_count("n", n), MAX_POINTS))
     subject = _some(subject, n) if are_images(subject.rows) else subject
-    return drawing.draw_reconstructions(_axes(ax), subject.rows, subject.reconstructions())
+    return drawing.draw_reconstructions(_axes(ax), subject.rows, subject.reconstructions)
 
 
 def samples(
@@ -46,7 +56,11 @@ def samples(
     prior: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """`n` sampled images; for a table, the range of up to 12 columns beside that of `X`."""
+    """`n` sampled images; for a table, the range of up to 12 columns beside that of `X`.
+
+    Example:
+        >>> ax = samples((lambda x: x, lambda z: z), np.eye(4), prior="uniform")
+    """
     subject = Subject.read(model, X, y, MAX_POINTS, prior=prior).shuffled()
     count = check_count("n", n) if are_images(subject.rows) else MAX_POINTS
     drawn = subject[np.arange(count) % len(subject)].samples()
@@ -63,7 +77,11 @@ def paths(
     method: str = "linear",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """`n` decoded paths between rows; for a table, traced over the data's widest plane."""
+    """`n` decoded paths between rows; for a table, traced over the data's widest plane.
+
+    Example:
+        >>> ax = paths((lambda x: x, lambda z: z), np.eye(4), method="spherical")
+    """
     subject = Subject.read(model, X, y, MAX_POINTS)
     frames = _some(subject, check_count("n", n) + 1).paths(steps, method)[:n]
     return drawing.draw_paths(_axes(ax), frames, subject.rows)
@@ -72,9 +90,13 @@ def paths(
 def codes(
     model: ModelOrPair, X: Any, y: Any = None, *, prior: Any = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Codes, coloured by label, over grey prior draws. Larger codes show their widest plane."""
+    """Codes, coloured by label, over grey prior draws. Larger codes show their widest plane.
+
+    Example:
+        >>> ax = codes((lambda x: x, lambda z: z), np.eye(4), ["a", "a", "b", "b"])
+    """
     subject = Subject.read(model, X, y, 2 * MAX_POINTS, prior=prior)
-    return drawing.draw_codes(_axes(ax), subject.codes(), subject.prior_draws(), subject.labels)
+    return drawing.draw_codes(_axes(ax), subject.codes, subject.prior_draws(), subject.labels)
 
 
 def latent_grid(
@@ -90,6 +112,9 @@ def latent_grid(
     """Decode `size x size` codes over the prior's first two coordinates, the rest at their mean.
 
     For a table it is a map of the decoded `column`, a position or a name.
+
+    Example:
+        >>> ax = latent_grid((lambda x: x, lambda z: z), np.eye(4), column=1)
     """
     subject = Subject.read(model, X, y, MAX_POINTS, prior=prior)
     draws = subject[np.zeros(MAX_POINTS, int)].prior_draws()
@@ -114,7 +139,12 @@ def latent_grid(
 
 
 def history(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Each term of the loss by epoch."""
+    """Each term of the loss by epoch.
+
+    Example:
+        >>> from latentmatch import WAE
+        >>> ax = history(WAE(2, "mmd", epochs=2, verbose=0).fit(np.eye(4)))
+    """
     if not getattr(model, "history_", None):
         raise ValueError(f"model has no history_; it must be a fitted WAE, got {model!r}.")
     return drawing.draw_history(_axes(ax), model.history_)

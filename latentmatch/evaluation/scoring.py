@@ -1,29 +1,28 @@
 """`evaluate`: every score of one model, each beside a reference."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Sized
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .. import metrics
-from ..data import read_rows
+from ..data import as_source, read_rows
 from ..randomness import RandomState, as_seed
 from ..registry import check_count, check_positive
 from .drawing import Preview
-from .features import FeatureChoice, Units, make_features
-from .models import BATCH_SIZE, ModelOrPair
+from .features import FeatureChoice, Units, are_images, make_features
+from .models import BATCH_SIZE, ModelOrPair, as_model
 from .report import Report, Score
-from .subject import PATH_STEPS, Subject
+from .subject import PATH_STEPS, Subject, next_rows, permutation
 
-MIN_ROWS = 4
+MIN_ROWS, MAX_ROWS = 4, 10_000
 MAX_SAMPLES = 2500
 MAX_PATHS = 128
 MAX_TESTED_CODES = 1000
 MAX_PCA_ROWS = 5000
 PCA_FOLDS = 5
 NEIGHBOURS = 5
-
-Extract = Callable[[np.ndarray], np.ndarray]
 
 
 def evaluate(
@@ -35,16 +34,20 @@ def evaluate(
     features: FeatureChoice = "auto",
     prior: Any = None,
     data_range: float | None = None,
-    max_rows: int | None = 10_000,
+    max_rows: int | None = MAX_ROWS,
     batch_size: int = BATCH_SIZE,
     random_state: RandomState = 0,
 ) -> Report:
     """Score a model's reconstructions, codes, samples and paths on held-out rows.
 
+    Each score is a function of `metrics`, and stands beside a reference: PCA for reconstructions,
+    true draws for codes, other real rows for samples, and cross-fades for paths.
+
     Args:
         model: A fitted `WAE`, or a pair `(encoder, decoder)` of modules or functions of tensors.
-        X: At least four rows that the model was not trained on.
-        y: Their labels. They colour the codes, and a supervised model needs them.
+        X: At least four rows that the model was not trained on: `(n, features)`, `(n, H, W)` or
+            `(n, C, H, W)`.
+        y: Their labels, `(n,)`. They colour the codes, and a supervised model needs them.
         X_train: Rows to fit the PCA reference to. Without them it is cross-validated on `X`.
         features: Where samples and paths are compared: `"auto"`, `"pretrained"`, a `Pretrained`,
             or any function or module from a tensor of rows, in the data's units, to features.
@@ -60,104 +63,142 @@ def evaluate(
         >>> round(report["mse"], 4)
         1.0
     """
-    check_count("batch_size", batch_size)
-    max_rows = None if max_rows is None else check_count("max_rows", max_rows, MIN_ROWS)
-    data_range = None if data_range is None else check_positive("data_range", data_range)
-    seed = as_seed(random_state)
-    subject = Subject.read(model, X, y, max_rows, seed, prior, batch_size).shuffled()
-    train = None if X_train is None else read_rows(X_train, MAX_PCA_ROWS, seed)[0]
-    check_test_rows(subject.rows, train)
-    check_columns(X, X_train)
-    units = Units.of(subject.rows)
-    feature_name, extract = make_features(features, subject.rows, units, batch_size)
-
-    n = min(len(subject) // 2, MAX_SAMPLES)
-    real, others = extract(subject.rows[:n]), subject[n : 2 * n]
-    scores = _reconstruction_scores(subject, train, units, data_range) | _code_scores(subject)
-    scores |= _sample_scores(real, others, extract)
-    scores |= _path_scores(real, others, extract, floor=scores["frechet"].reference)
-    fitted_to = f"cross-validated in {min(PCA_FOLDS, len(subject))} folds"
-    if train is not None:
-        fitted_to = f"fitted to {len(train):,} training rows"
-    notes = [
-        _describe_rows(X, len(subject), max_rows, random_state),
-        f"PCA: size {subject.model.prior_.dim}, {fitted_to}.",
-        f"Prior test: {min(len(subject), MAX_TESTED_CODES):,} codes.",
-        f"Samples and midpoints: {n:,} against {n:,} real rows. Paths: {min(n, MAX_PATHS)}.",
-        f"Features: {feature_name}.",
-    ]
-    return Report(scores, notes, feature_name, Preview.of(subject))
+    exam = Exam(X, y, X_train, features, data_range, max_rows, batch_size, random_state)
+    return exam.report(model, prior)
 
 
-def check_columns(test: Any, train: Any) -> None:
-    """Refuse two data frames whose columns differ in name or order."""
-    names = [list(frame.columns) for frame in (test, train) if hasattr(frame, "columns")]
-    if len(names) == 2 and names[0] != names[1]:
-        raise ValueError(f"The test columns are {names[0]}, but the training ones {names[1]}.")
+class Exam:
+    """Held-out rows and their references, read and computed once for any number of models.
+
+    The arguments are those of `evaluate`. The first `n` shuffled rows are the real set. Samples
+    and paths stand in for the next `n`, which give the references.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        X_train: Any,
+        features: FeatureChoice,
+        data_range: float | None = None,
+        max_rows: int | None = MAX_ROWS,
+        batch_size: int = BATCH_SIZE,
+        random_state: RandomState = 0,
+    ) -> None:
+        self.batch_size = check_count("batch_size", batch_size)
+        max_rows = None if max_rows is None else check_count("max_rows", max_rows, MIN_ROWS)
+        self.data_range = None if data_range is None else check_positive("data_range", data_range)
+        self.seed = as_seed(random_state)
+        self.columns = getattr(X, "columns", None)
+        _check_columns(X, X_train)
+
+        rows, labels = read_rows(as_source(X, y), max_rows, self.seed)
+        self.train = None if X_train is None else read_rows(X_train, MAX_PCA_ROWS, self.seed)[0]
+        _check_rows(rows, self.train)
+        order = permutation(len(rows), self.seed)
+        self.rows, self.labels = rows[order], None if labels is None else labels[order]
+        self.n = min(len(rows) // 2, MAX_SAMPLES)
+        self.others = slice(self.n, 2 * self.n)
+
+        self.units = Units.of(self.rows)
+        self.features, self.extract = make_features(features, rows, self.units, batch_size)
+        self.rows_note = f"Rows: {_extent(X, len(rows), max_rows)} (random_state={random_state})."
+        self._pca_errors: dict[tuple[int, float | None], dict[str, float]] = {}
+
+    def report(self, model: ModelOrPair, prior: Any = None) -> Report:
+        model = as_model(model, self.rows, prior, self.batch_size)
+        subject = Subject(model, self.rows, self.labels, self.columns, self.seed)
+        scores = self._reconstruction_scores(subject) | _code_scores(subject)
+
+        others = subject[self.others]
+        scores |= _beside(self._likeness(others.samples()), self._real_likeness, "real rows")
+        midpoints = self.extract(others.paths(steps=3, frames=slice(1, 2))[:, 0])
+        distance = metrics.frechet_distance(self._real, midpoints)
+        scores["midpoint_frechet"] = scores["frechet"]._replace(value=distance)
+        scores |= _beside(self._shapes(others[:MAX_PATHS].paths()), self._fades, "cross-fade")
+        return Report(scores, self._notes(model.prior_.dim), self.features, Preview.of(subject))
+
+    def _reconstruction_scores(self, subject: Subject) -> dict[str, Score]:
+        size, width = subject.model.prior_.dim, None
+        if are_images(self.rows):
+            low, high = getattr(subject.model, "data_range_", (0, self.units.scale))
+            width = self.data_range or float(high) - float(low) or 1.0
+        errors = self._errors(subject.reconstructions, width)
+        if (size, width) not in self._pca_errors:
+            self._pca_errors[size, width] = self._errors(self._pca_reconstructions(size), width)
+        return _beside(errors, self._pca_errors[size, width], "PCA")
+
+    def _errors(self, X_hat: np.ndarray, width: float | None) -> dict[str, float]:
+        X = self.rows
+        errors = {"mse": metrics.mse(X, X_hat), "mae": metrics.mae(X, X_hat)}
+        if self.units.mixed:
+            errors["standardised_mse"] = metrics.mse(*map(self.units.standardise, (X, X_hat)))
+        if are_images(X):
+            errors |= {"psnr": metrics.psnr(X, X_hat, width), "ssim": metrics.ssim(X, X_hat, width)}
+        return errors
+
+    def _pca_reconstructions(self, size: int) -> np.ndarray:
+        """No row is reconstructed by a PCA that was fitted to it."""
+        X = self.rows
+        if self.train is not None:
+            return _pca(self.train, X, size, self.units)
+        index = np.arange(len(X))
+        folds = np.array_split(index, min(PCA_FOLDS, len(X)))
+        return np.concatenate(
+            [_pca(X[np.delete(index, f)[:MAX_PCA_ROWS]], X[f], size, self.units) for f in folds]
+        )
+
+    def _likeness(self, rows: np.ndarray) -> dict[str, float]:
+        real, fake = self._real, self.extract(rows)
+        return {
+            "frechet": metrics.frechet_distance(real, fake),
+            "kid": metrics.kid(real, fake, n_subsets=20, random_state=self.seed).mean,
+            **metrics.precision_recall(real, fake, k=min(NEIGHBOURS, self.n - 1))._asdict(),
+        }
+
+    def _shapes(self, frames: np.ndarray) -> dict[str, float]:
+        paths = self.extract(np.concatenate(frames)).reshape(*frames.shape[:2], -1)
+        return {
+            "path_length": metrics.path_length(paths),
+            "path_unevenness": metrics.path_unevenness(paths),
+        }
+
+    @cached_property
+    def _real(self) -> np.ndarray:
+        return self.extract(self.rows[: self.n])
+
+    @cached_property
+    def _real_likeness(self) -> dict[str, float]:
+        return self._likeness(self.rows[self.others])
+
+    @cached_property
+    def _fades(self) -> dict[str, float]:
+        starts = self.rows[self.others][:MAX_PATHS].astype(np.float64)
+        return self._shapes(np.linspace(starts, next_rows(starts), PATH_STEPS, axis=1))
+
+    def _notes(self, size: int) -> list[str]:
+        n, fitted_to = self.n, f"cross-validated in {min(PCA_FOLDS, len(self.rows))} folds"
+        if self.train is not None:
+            fitted_to = f"fitted to {len(self.train):,} training rows"
+        return [
+            self.rows_note,
+            f"PCA: size {size}, {fitted_to}.",
+            f"Prior test: {min(len(self.rows), MAX_TESTED_CODES):,} codes.",
+            f"Samples and midpoints: {n:,} against {n:,} real rows. Paths: {min(n, MAX_PATHS)}.",
+            f"Features: {self.features}.",
+        ]
 
 
-def check_test_rows(rows: np.ndarray, train: np.ndarray | None) -> None:
-    if len(rows) < MIN_ROWS:
-        raise ValueError(f"Evaluation needs at least {MIN_ROWS} rows, got {len(rows)}.")
-    if train is not None and train.shape[1:] != rows.shape[1:]:
-        raise ValueError(f"Test rows have shape {rows.shape[1:]}, training rows {train.shape[1:]}.")
-
-
-def _describe_rows(X: Any, n: int, max_rows: int | None, random_state: RandomState) -> str:
-    source = getattr(X, "dataset", X) if hasattr(X, "batch_size") else X
-    total = len(source) if isinstance(source, Sized) else None
-    if n != max_rows or total == n:
-        return f"Rows: all {n:,} (random_state={random_state})."
-    of_total = f" of {total:,}" if total else ""
-    return f"Rows: a random {n:,}{of_total} (random_state={random_state})."
-
-
-def _reconstruction_scores(
-    subject: Subject, train: np.ndarray | None, units: Units, data_range: float | None
-) -> dict[str, Score]:
-    X = subject.rows
-    pair = subject.reconstructions(), _pca_reconstructions(subject, train, units.mixed)
-    errors: dict[str, Callable[[np.ndarray], float]] = {
-        "mse": lambda X_hat: metrics.mse(X, X_hat),
-        "mae": lambda X_hat: metrics.mae(X, X_hat),
-    }
-    if units.mixed:
-        errors["standardised_mse"] = lambda X_hat: metrics.mse(*map(units.standardise, (X, X_hat)))
-    if X.ndim in (3, 4):
-        low, high = getattr(subject.model, "data_range_", (0, units.scale))
-        width = data_range or float(high) - float(low) or 1.0
-        errors["psnr"] = lambda X_hat: metrics.psnr(X, X_hat, width)
-        errors["ssim"] = lambda X_hat: metrics.ssim(X, X_hat, width)
-    return {key: Score(error(pair[0]), error(pair[1]), "PCA") for key, error in errors.items()}
-
-
-def _pca_reconstructions(subject: Subject, train: np.ndarray | None, mixed: bool) -> np.ndarray:
-    """No row is reconstructed by a PCA that was fitted to it."""
-    from sklearn.decomposition import PCA
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    def reconstruct(fitted_to: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        known, new = (x.reshape(len(x), -1).astype(np.float64) for x in (fitted_to, rows))
-        size = min(subject.model.prior_.dim, *known.shape)
-        pca = make_pipeline(StandardScaler(with_std=mixed), PCA(size, random_state=0))
-        with np.errstate(invalid="ignore"):  # constant data has no variance to explain
-            return pca.inverse_transform(pca.fit(known).transform(new)).reshape(rows.shape)
-
-    X = subject.rows
-    if train is not None:
-        return reconstruct(train, X)
-    index = np.arange(len(X))
-    folds = np.array_split(index, min(PCA_FOLDS, len(X)))
-    return np.concatenate([reconstruct(X[np.delete(index, f)[:MAX_PCA_ROWS]], X[f]) for f in folds])
+def _beside(values: dict[str, float], references: dict[str, float], name: str) -> dict[str, Score]:
+    return {key: Score(value, references[key], name) for key, value in values.items()}
 
 
 def _code_scores(subject: Subject) -> dict[str, Score]:
     prior, seed = subject.model.prior_, subject.seed
-    pair = subject.codes(), subject.prior_draws()
+    pair = subject.codes, subject.prior_draws()
     distance, floor = (metrics.prior_distance(Z, prior, random_state=seed) for Z in pair)
     active, full = (metrics.active_dimensions(Z, 0.01 * prior.std**2) for Z in pair)
-    test = metrics.prior_test(pair[0], prior, max_rows=MAX_TESTED_CODES, random_state=seed)
+    test = metrics.prior_test(subject.codes, prior, max_rows=MAX_TESTED_CODES, random_state=seed)
     return {
         "prior_gap": Score(distance - floor, 0, "prior draws"),
         "prior_distance": Score(distance, floor, "prior draws"),
@@ -166,30 +207,37 @@ def _code_scores(subject: Subject) -> dict[str, Score]:
     }
 
 
-def _sample_scores(real: np.ndarray, others: Subject, extract: Extract) -> dict[str, Score]:
-    def against_real(rows: np.ndarray) -> dict[str, float]:
-        fake = extract(rows)
-        return {
-            "frechet": metrics.frechet_distance(real, fake),
-            "kid": metrics.kid(real, fake, n_subsets=20, random_state=others.seed).mean,
-            **metrics.precision_recall(real, fake, k=min(NEIGHBOURS, len(real) - 1))._asdict(),
-        }
+def _pca(train: np.ndarray, rows: np.ndarray, size: int, units: Units) -> np.ndarray:
+    """Reconstruct `rows`. It works in standard units, where no variance overflows."""
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
 
-    values, references = against_real(others.samples()), against_real(others.rows)
-    return {key: Score(values[key], references[key], "real rows") for key in values}
+    known, new = (units.standardise(x.astype(float)).reshape(len(x), -1) for x in (train, rows))
+    size = min(size, *known.shape)
+    pca = make_pipeline(StandardScaler(with_std=units.mixed), PCA(size, random_state=0))
+    with np.errstate(invalid="ignore"):  # constant data has no variance to explain
+        rebuilt = pca.inverse_transform(pca.fit(known).transform(new))
+    return units.restore(rebuilt.reshape(rows.shape))
 
 
-def _path_scores(
-    real: np.ndarray, others: Subject, extract: Extract, floor: float
-) -> dict[str, Score]:
-    def along(frames: np.ndarray) -> np.ndarray:
-        return extract(np.concatenate(frames)).reshape(*frames.shape[:2], -1)
+def _check_columns(test: Any, train: Any) -> None:
+    names = [list(frame.columns) for frame in (test, train) if hasattr(frame, "columns")]
+    if len(names) == 2 and names[0] != names[1]:
+        raise ValueError(f"The test columns are {names[0]}, but the training ones {names[1]}.")
 
-    midpoints = metrics.frechet_distance(real, extract(others.paths(steps=3)[:, 1]))
-    few = others[:MAX_PATHS]
-    fades = np.linspace(few.rows.astype(np.float64), few.path_ends(), PATH_STEPS, axis=1)
-    paths, fades = along(few.paths()), along(fades)
-    shapes = {"path_length": metrics.path_length, "path_unevenness": metrics.path_unevenness}
-    return {"midpoint_frechet": Score(midpoints, floor, "real rows")} | {
-        key: Score(score(paths), score(fades), "cross-fade") for key, score in shapes.items()
-    }
+
+def _check_rows(rows: np.ndarray, train: np.ndarray | None) -> None:
+    if len(rows) < MIN_ROWS:
+        raise ValueError(f"Evaluation needs at least {MIN_ROWS} rows, got {len(rows)}.")
+    if train is not None and train.shape[1:] != rows.shape[1:]:
+        raise ValueError(f"Test rows have shape {rows.shape[1:]}, training rows {train.shape[1:]}.")
+
+
+def _extent(X: Any, n: int, max_rows: int | None) -> str:
+    """How much of `X` the `n` scored rows are. A stream may not know its length."""
+    source = getattr(X, "dataset", X) if hasattr(X, "batch_size") else X
+    total = len(source) if isinstance(source, Sized) else None
+    if n != max_rows or total == n:
+        return f"all {n:,}"
+    return f"a random {n:,} of {total:,}" if total else f"a random {n:,}"

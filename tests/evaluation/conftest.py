@@ -8,6 +8,7 @@ from latentmatch.estimator import WAE
 
 @pytest.fixture(autouse=True)
 def _close_figures():
+    pyplot.close("all")  # doctests leave theirs open
     yield
     pyplot.close("all")
 

@@ -18,6 +18,7 @@ from latentmatch.datasets import draw_lines
 from latentmatch.estimator import WAE
 from latentmatch.evaluation import Pretrained, evaluate, score_lines
 from latentmatch.evaluation.features import Units, make_features
+from latentmatch.evaluation.subject import Subject
 
 IDENTITY = (lambda x: x, lambda z: z)
 
@@ -202,3 +203,38 @@ def test_four_constant_rows_can_be_scored():
 def test_bad_arguments(arguments, error, message, table):
     with pytest.raises(error, match=message):
         evaluate(**{"model": IDENTITY, "X": table} | arguments)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+@pytest.mark.parametrize("shape", [(6,), (3, 2)], ids=["table", "images"])
+def test_extreme_units_change_only_the_scores_that_have_units(shape, unit):
+    def scores(X):
+        model = WAE(2, "mmd", epochs=1, verbose=0, random_state=0).fit(X)
+        return {key: np.array(score[:2]) for key, score in evaluate(model, X).scores.items()}
+
+    X = np.random.default_rng(0).normal(size=(40, *shape))
+    plain, extreme = scores(X), scores(unit * X)
+    assert (extreme.pop("mse") == unit * unit).all()  # past the range of float64
+    extreme["mae"] /= unit
+    for key, values in extreme.items():
+        assert values == pytest.approx(plain[key], rel=1e-3, abs=1e-5), key
+
+
+def test_each_row_is_encoded_once(wae, digits):
+    model, encoded = copy.deepcopy(wae), []
+    model.autoencoder_.encoder.register_forward_hook(lambda _, x, z: encoded.append(len(z)))
+    evaluate(model, digits[1][:100])
+    assert sum(encoded) == 100
+
+
+@pytest.mark.parametrize(
+    "options", [{"prior": "sphere"}, {"mode": "supervised"}, {"mode": "semi-supervised"}]
+)
+def test_paths_and_reconstructions_are_the_models_own(options, table):
+    X, y = table[:12], np.arange(12) % 3
+    model = WAE(2, "mmd", epochs=1, verbose=0, random_state=0, **options).fit(X, y)
+    subject = Subject.read(model, X, y, limit=None)
+    expected = model.interpolate(X, np.roll(X, -1, axis=0), 5, "spherical", y)
+    np.testing.assert_allclose(subject.paths(5, "spherical"), expected, atol=1e-4)
+    np.testing.assert_allclose(subject.reconstructions, model.reconstruct(X, y), atol=1e-4)
