@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +14,12 @@ def check_choice(argument: str, value: object, choices: Collection[str]) -> None
     if not (isinstance(value, str) and value in choices):
         valid = ", ".join(map(repr, choices)) or "none"
         raise ValueError(f"Unknown {argument} {value!r}. Valid choices: {valid}.")
+
+
+def check_options(name: str, options: Iterable[str], valid: Collection[str]) -> None:
+    """Raise a `ValueError` for the first of `options` that the part called `name` lacks."""
+    for option in options:
+        check_choice(f"{name!r} option", option, valid)
 
 
 def check_positive(argument: str, value: float) -> float:
@@ -53,6 +59,5 @@ class Registry(Generic[Part]):
         factory = self.factories[name]
         accepted = list(inspect.signature(factory).parameters.values())[len(args) :]
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in accepted):
-            for option in options:
-                check_choice(f"{name!r} option", option, [p.name for p in accepted])
+            check_options(name, options, [parameter.name for parameter in accepted])
         return factory(*args, **options)

@@ -2,6 +2,16 @@
 
 A critic returns raw scores, higher for real points, and every loss is minimised. Nothing here
 knows of autoencoders: "real" and "fake" can be codes or data.
+
+In the formulas `s` is the score, `E_r` and `E_f` are means over the real and the fake batch, and
+`L_D` and `L_G` are the critic's loss and the generator's.
+
+Example:
+    >>> import torch
+    >>> adversary = make("sgan-r1", torch.nn.Linear(2, 1))
+    >>> real, fake = torch.randn(64, 2), torch.randn(64, 2, requires_grad=True)
+    >>> critic_loss = adversary.update(real, fake)
+    >>> adversary(real, fake).backward()
 """
 
 from .adversary import Adversary
@@ -28,9 +38,9 @@ from .penalties import (
     SpectralNorm,
     ZeroCentred,
     input_gradient,
-    normalise_spectra,
 )
 from .presets import PRESETS, Preset, make, names
+from .spectral import normalise_spectra
 
 __all__ = [
     "PRESETS",

@@ -17,11 +17,19 @@ Curve = Callable[[Tensor], Tensor]
 
 
 class Loss(nn.Module):
-    """A game. A subclass defines `critic` and `generator`, from scores of shape `(n,)`.
+    """A game. A subclass defines `critic` and `generator`.
+
+    Both map the scores of real points, shape `(m,)`, and of fake ones, shape `(n,)`, to a scalar.
+
+    Example:
+        >>> real, fake = torch.tensor([2.0, 0.0]), torch.tensor([-1.0, 0.5])
+        >>> Hinge().critic(real, fake), Hinge().generator(real, fake)
+        (tensor(1.2500), tensor(0.2500))
 
     Attributes:
         features: How many outputs a default critic gets. Above 1 they have shape `(n, features)`.
         needs_constraint: Whether the critic's scores would grow without bound if left alone.
+        scale_free: Whether it is linear in the scores, so that a penalty may set their unit.
         estimates_ratio: Whether the best score is `log(p_real / p_fake)`.
         generator_reads_real: Whether `generator` needs `real`. If not, it may get `None`.
         penalty_rows: The most rows, evenly spaced, on which a penalty is estimated, if not all.
@@ -29,6 +37,7 @@ class Loss(nn.Module):
 
     features = 1
     needs_constraint = False
+    scale_free = False
     estimates_ratio = False
     generator_reads_real = False
     penalty_rows: int | None = None
@@ -42,8 +51,18 @@ class Loss(nn.Module):
         raise NotImplementedError
 
     def witness(self, outputs: Tensor, real: Tensor, fake: Tensor) -> Tensor:
-        """The score that a penalty differentiates, from the critic's `outputs` at its points."""
+        """What a penalty differentiates, shape `(n,)`, from the critic's `outputs` at its points.
+
+        `real` and `fake` are the critic's outputs on the two batches.
+        """
         return outputs
+
+
+_GENERATOR_FORMS: dict[str, Curve] = {
+    "non-saturating": lambda s: softplus(-s),
+    "saturating": lambda s: -softplus(s),
+    "kl": lambda s: -s,
+}
 
 
 class Standard(Loss):
@@ -62,27 +81,25 @@ class Standard(Loss):
 
     def __init__(self, generator: str = "non-saturating") -> None:
         super().__init__()
-        check_choice("generator", generator, ("non-saturating", "saturating", "kl"))
+        check_choice("generator", generator, _GENERATOR_FORMS)
         self.form = generator
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         return softplus(-real).mean() + softplus(fake).mean()
 
     def generator(self, real: Tensor, fake: Tensor) -> Tensor:
-        if self.form == "non-saturating":
-            return softplus(-fake).mean()
-        return -(fake if self.form == "kl" else softplus(fake)).mean()
+        return _GENERATOR_FORMS[self.form](fake).mean()
 
 
 class ChiSquare(Standard):
-    """The standard critic, and `L_G = (E_r v - E_f v)^2 / V` with `v = sigmoid(s)` (Tao 2018).
+    """The standard critic, and `L_G = (E_r v - E_f v)^2 / V` (Tao et al. 2018).
 
-    `V` is the batch's pooled variance of `v`, and carries no gradient.
+    `v = sigmoid(s)`, and `V` is its pooled variance in the batch, which carries no gradient.
     """
 
     generator_reads_real = True
 
-    def __init__(self) -> None:
+    def __init__(self) -> None:  # the base's option has no meaning here
         super().__init__()
 
     def generator(self, real: Tensor, fake: Tensor) -> Tensor:
@@ -93,7 +110,13 @@ class ChiSquare(Standard):
 
 
 class LeastSquares(Loss):
-    """`L_D = (E_r (s - b)^2 + E_f (s - a)^2) / 2`, `L_G = E_f (s - c)^2 / 2` (Mao et al. 2017)."""
+    """`L_D = (E_r (s - b)^2 + E_f (s - a)^2) / 2`, `L_G = E_f (s - c)^2 / 2` (Mao et al. 2017).
+
+    Args:
+        a: The critic's target for fake points.
+        b: Its target for real points.
+        c: The generator's target. `(-1, 1, 0)` minimises a chi-square divergence.
+    """
 
     def __init__(self, a: float = 0.0, b: float = 1.0, c: float = 1.0) -> None:
         super().__init__()
@@ -109,7 +132,7 @@ class LeastSquares(Loss):
 class Wasserstein(Loss):
     """`L_D = E_f s - E_r s`, `L_G = -E_f s` (Arjovsky et al. 2017). The penalty sets the metric."""
 
-    needs_constraint = True
+    needs_constraint = scale_free = True
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         return fake.mean() - real.mean()
@@ -121,7 +144,7 @@ class Wasserstein(Loss):
 class Hinge(Wasserstein):
     """`L_D = E_r relu(1 - s) + E_f relu(1 + s)`, `L_G = -E_f s` (Lim and Ye 2017)."""
 
-    needs_constraint = False
+    needs_constraint = scale_free = False
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         return (1 - real).relu().mean() + (1 + fake).relu().mean()
@@ -153,12 +176,13 @@ class FDivergence(Loss):
         "js": (lambda s: math.log(2) - softplus(-s), lambda s: softplus(s) - math.log(2)),
         "tv": (lambda s: s.tanh() / 2, lambda s: s.tanh() / 2),
     }
+    _log_ratios: tuple[str, ...] = ("reverse-kl", "js")  # whose best score is the log-ratio
 
     def __init__(self, divergence: str = "kl", minimax: bool = False) -> None:
         super().__init__()
         check_choice("divergence", divergence, self.curves)
         self.divergence, self.minimax = divergence, minimax
-        self.estimates_ratio = divergence in ("reverse-kl", "js", *Bregman.curves)
+        self.estimates_ratio = divergence in self._log_ratios
 
     def critic(self, real: Tensor, fake: Tensor) -> Tensor:
         activation, conjugate = self.curves[self.divergence]
@@ -172,8 +196,11 @@ class FDivergence(Loss):
 class Bregman(FDivergence):
     """Fit the density ratio `r = exp(s)`: the f-GAN with activation `f'(r)` (Uehara et al. 2016).
 
+    `L_D = E_f (r f'(r) - f(r)) - E_r f'(r)`, and `L_G = -E_f f'(r)`.
+
     Args:
-        divergence: `"kliep"`, `"lsif"` or `"logistic"`.
+        divergence: `"kliep"` for `f = r log r - r + 1`, `"lsif"` for `f = (r - 1)^2 / 2`, or
+            `"logistic"` for the Jensen-Shannon `f`.
         minimax: As in `FDivergence`.
     """
 
@@ -182,6 +209,7 @@ class Bregman(FDivergence):
         "lsif": (lambda s: _exp(s) - 1, lambda s: (_exp(2 * s) - 1) / 2),
         "logistic": FDivergence.curves["js"],
     }
+    _log_ratios = tuple(curves)
 
     def __init__(self, divergence: str = "kliep", minimax: bool = False) -> None:
         super().__init__(divergence, minimax)
@@ -190,7 +218,12 @@ class Bregman(FDivergence):
 class Cramer(Loss):
     """The energy distance between learned features `h` (Bellemare et al. 2017).
 
-    The score is `|h(x) - h(z')| - |h(x)|`, where `z'` is the fake batch rolled by one row.
+    With real rows `y`, fake rows `z`, and `z'` the fake batch rolled by one row, the score is
+    `s(x) = |h(x) - h(z')| - |h(x)|`. Then `L_D = E_f s - E_r s`, and
+    `L_G = E (|h(y) - h(z)| + |h(y) - h(z')| - |h(z) - h(z')|)`.
+
+    Args:
+        features: The size of `h`. Both batches of outputs have shape `(n, features)`.
     """
 
     needs_constraint = generator_reads_real = True
@@ -216,7 +249,14 @@ def _length(rows: Tensor) -> Tensor:
 
 
 class KernelLoss(Loss):
-    """MMD-GAN: `L_G = -L_D` is the unbiased squared MMD of learned features (Binkowski 2018)."""
+    """MMD-GAN: `L_G = -L_D = MMD^2(h(real), h(fake))`, unbiased (Binkowski et al. 2018).
+
+    A penalty acts on the witness `E_r k(h(x), h) - E_f k(h(x), h)`.
+
+    Args:
+        features: The size of the learned features `h`. Outputs have shape `(n, features)`.
+        kernel: `k`; by default `kernels.RationalQuadratic()`.
+    """
 
     needs_constraint = generator_reads_real = True
     penalty_rows = 32  # the witness at each row takes a kernel value for every point

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
-from torch.nn.utils import parametrize
-from torch.nn.utils.parametrizations import spectral_norm
 
 from .. import distributed
 from ..registry import check_choice, check_positive
-from .losses import Loss, Wasserstein
+from .losses import Loss
+from .spectral import normalise_spectra
 
 Score = Callable[[Tensor], Tensor]
+MEASURES = ("both", "real", "fake", "between")
 
 
 class Penalty(nn.Module):
@@ -24,15 +24,19 @@ class Penalty(nn.Module):
         >>> class Drift(Penalty):
         ...     def forward(self, score, real, fake):
         ...         return 1e-3 * score(real).square().mean()
+        >>> Drift()(lambda x: x.sum(1), torch.ones(8, 2), torch.zeros(8, 2))
+        tensor(0.0040)
 
     Attributes:
         per_row: Whether it takes each score to depend on its own row alone.
+        fixes_scale: Whether it sets the unit of the scores, which needs a `scale_free` loss.
     """
 
     per_row = True
+    fixes_scale = False
 
     def forward(self, score: Score, real: Tensor, fake: Tensor) -> Tensor:
-        """The weighted term. `score` maps points, shaped like `real`, to shape `(n,)`."""
+        """The weighted term, a scalar. `score` maps points, shaped like `real`, to shape `(n,)`."""
         return real.new_zeros(())
 
     def attach(self, critic: nn.Module, loss: Loss) -> None:
@@ -44,6 +48,11 @@ class Penalty(nn.Module):
                 f"{type(self).__name__} takes rows to be independent, and the critic's BatchNorm "
                 "mixes them. Use LayerNorm or no normalisation."
             )
+        if self.fixes_scale and not loss.scale_free:
+            raise ValueError(
+                f"{type(self).__name__} fixes the scale of the scores, which suits the "
+                f"Wasserstein loss alone; {type(loss).__name__} has a scale of its own."
+            )
 
     def after_step(self, critic: nn.Module) -> None:
         """Called after each step of the critic, without gradients."""
@@ -52,20 +61,26 @@ class Penalty(nn.Module):
         """Either player's loss, in the unit that this penalty gives the scores."""
         return loss
 
-    def _need_wasserstein(self, loss: Loss) -> None:
-        if type(loss) is not Wasserstein:
-            raise ValueError(
-                f"{type(self).__name__} fixes the scale of the scores, which suits the "
-                f"Wasserstein loss alone; {type(loss).__name__} has a scale of its own."
-            )
-
 
 def input_gradient(score: Score, points: Tensor) -> Tensor:
-    """Each score's gradient in its own point, shape `(n, features)`, itself differentiable."""
+    """Each score's gradient in its own point, shape `(n, features)`, itself differentiable.
+
+    Args:
+        score: Maps points to shape `(n,)`, each score from its own row alone.
+        points: Shape `(n, ...)`. No gradient reaches them.
+
+    Example:
+        >>> input_gradient(lambda x: x.square().sum(1), torch.tensor([[1.0, 2.0]])).tolist()
+        [[2.0, 4.0]]
+    """
     with torch.inference_mode(False), torch.enable_grad():
         points = points.detach().clone().requires_grad_()
         (gradient,) = torch.autograd.grad(score(points).sum(), points, create_graph=True)
     return gradient.flatten(1)
+
+
+def _squared_slopes(score: Score, points: Tensor) -> Tensor:
+    return input_gradient(score, points).square().sum(1)
 
 
 def _between(real: Tensor, fake: Tensor) -> Tensor:
@@ -75,17 +90,16 @@ def _between(real: Tensor, fake: Tensor) -> Tensor:
 
 
 def _row_weights(like: Tensor) -> Tensor:
+    """One uniform draw for each row, shape `(n, 1, ...)`."""
     return torch.rand_like(like[(slice(None), *[slice(1)] * (like.ndim - 1))])
 
 
 def _mean_under(measure: str, values: Score, real: Tensor, fake: Tensor) -> Tensor:
     if measure == "both":
         return (values(real).mean() + values(fake).mean()) / 2
-    points = _between(real, fake) if measure == "between" else real if measure == "real" else fake
-    return values(points).mean()
-
-
-MEASURES = ("both", "real", "fake", "between")
+    if measure == "between":
+        return values(_between(real, fake)).mean()
+    return values(real if measure == "real" else fake).mean()
 
 
 class GradientPenalty(Penalty):
@@ -109,14 +123,15 @@ class GradientPenalty(Penalty):
         return self.weight * (excess.relu() if self.one_sided else excess).square().mean()
 
     def points(self, real: Tensor, fake: Tensor) -> Tensor:
-        """Where the slope is measured."""
+        """Where the slope is measured: `t real + (1 - t) fake`, with one uniform `t` a row."""
         return _between(real, fake)
 
 
 class Dragan(GradientPenalty):
     """The gradient penalty at `real + t * std(real) * U / 2` (Kodali et al. 2017).
 
-    `U` is uniform on [0, 1] as in the paper, or on [-1, 1] if `centred`.
+    `t` is uniform on [0, 1] for each row. `U`, for each entry, is uniform on [0, 1] as in the
+    paper, or on [-1, 1] if `centred`.
     """
 
     def __init__(self, weight: float = 10.0, centred: bool = False) -> None:
@@ -129,7 +144,12 @@ class Dragan(GradientPenalty):
 
 
 class ZeroCentred(Penalty):
-    """`weight / 2 * E |grad s|^2`: R1 on `"real"` points, R2 on `"fake"` (Mescheder 2018)."""
+    """`weight / 2 * E |grad s|^2` (Mescheder et al. 2018).
+
+    Args:
+        weight: The paper's gamma.
+        measure: Where it is averaged: `"real"` (R1), `"fake"` (R2), `"both"` or `"between"`.
+    """
 
     def __init__(self, weight: float = 10.0, measure: str = "real") -> None:
         super().__init__()
@@ -137,9 +157,7 @@ class ZeroCentred(Penalty):
         self.weight, self.measure = check_positive("weight", weight), measure
 
     def forward(self, score: Score, real: Tensor, fake: Tensor) -> Tensor:
-        def slopes(points: Tensor) -> Tensor:
-            return input_gradient(score, points).square().sum(1)
-
+        slopes = partial(_squared_slopes, score)
         return self.weight / 2 * _mean_under(self.measure, slopes, real, fake)
 
 
@@ -150,15 +168,13 @@ class Banach(Penalty):
     and `gamma = E_r |y|_*`. Both players' losses are divided by `gamma`.
     """
 
+    fixes_scale = True
+
     def __init__(self, exponent: float = 3.0) -> None:
         super().__init__()
         if not exponent >= 1:
             raise ValueError(f"exponent must be at least 1, got {exponent}.")
         self.exponent, self.dual = exponent, math.inf if exponent == 1 else 1 / (1 - 1 / exponent)
-
-    def attach(self, critic: nn.Module, loss: Loss) -> None:
-        super().attach(critic, loss)
-        self._need_wasserstein(loss)
 
     def forward(self, score: Score, real: Tensor, fake: Tensor) -> Tensor:
         slopes = self.rescale(_norm(input_gradient(score, _between(real, fake)), self.dual), real)
@@ -185,6 +201,7 @@ class Fisher(Penalty):
         measure: Where `Omega` is averaged: `"both"`, `"real"`, `"fake"` or `"between"`.
     """
 
+    fixes_scale = True
     multiplier: Tensor
     slack: Tensor
 
@@ -195,17 +212,13 @@ class Fisher(Penalty):
         self.register_buffer("multiplier", torch.zeros(()))
         self.register_buffer("slack", torch.zeros(()), persistent=False)
 
-    def attach(self, critic: nn.Module, loss: Loss) -> None:
-        super().attach(critic, loss)
-        self._need_wasserstein(loss)
-
     def forward(self, score: Score, real: Tensor, fake: Tensor) -> Tensor:
-        slack = 1 - _mean_under(self.measure, lambda x: self.size(score, x), real, fake)
+        slack = 1 - _mean_under(self.measure, partial(self.size, score), real, fake)
         self.slack.copy_(slack.detach())
         return slack * (self.rho / 2 * slack - self.multiplier)
 
     def size(self, score: Score, points: Tensor) -> Tensor:
-        """What is averaged into `Omega`."""
+        """What is averaged into `Omega`, shape `(n,)`."""
         return score(points).square()
 
     def after_step(self, critic: nn.Module) -> None:
@@ -217,7 +230,7 @@ class Sobolev(Fisher):
     """`Fisher` with `Omega = E |grad s|^2` (Mroueh et al. 2018)."""
 
     def size(self, score: Score, points: Tensor) -> Tensor:
-        return input_gradient(score, points).square().sum(1)
+        return _squared_slopes(score, points)
 
 
 class Clip(Penalty):
@@ -235,37 +248,9 @@ class Clip(Penalty):
 
 
 class SpectralNorm(Penalty):
-    """Divide each linear or convolutional weight by its largest singular value (Miyato 2018)."""
+    """Use `W / sigma_max(W)` in each linear and convolutional layer (Miyato et al. 2018)."""
 
     per_row = False
 
     def attach(self, critic: nn.Module, loss: Loss) -> None:
         normalise_spectra(critic)
-
-
-def normalise_spectra(network: nn.Module) -> None:
-    """Put spectral normalisation on every linear and convolutional layer of `network`."""
-    layers = [m for m in network.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd)]
-    if not layers:
-        raise ValueError("Spectral normalisation needs linear or convolutional layers.")
-    for layer in layers:
-        if not layer.weight.any():  # a zero matrix has no direction to normalise
-            layer.reset_parameters()
-        _allow_pickling(spectral_norm(layer))
-
-
-def _allow_pickling(layer: nn.Module) -> None:
-    # Torch gives each parametrised layer a class of its own, which pickle cannot find by name.
-    plain = parametrize.type_before_parametrizations(layer)
-    type(layer).__reduce_ex__ = lambda self, _: (_unpickle, (plain, vars(self)))  # type: ignore
-
-
-def _unpickle(plain: type[nn.Module], state: dict[str, Any]) -> nn.Module:
-    layer = plain.__new__(plain)
-    layer.__setstate__(state)
-    saved = layer._modules.pop("parametrizations")
-    layer.weight = nn.Parameter()
-    parametrize.register_parametrization(layer, "weight", nn.Identity())
-    layer.register_module("parametrizations", saved)
-    _allow_pickling(layer)
-    return layer

@@ -7,14 +7,19 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from ..registry import check_choice
+from ..registry import check_choice, check_options
 from . import losses as L
 from . import penalties as P
 from .adversary import Adversary
 
 
 class Preset(NamedTuple):
-    """How to build a named method's loss and penalty."""
+    """How to build a named method's loss and penalty.
+
+    Example:
+        >>> PRESETS["dragan"].options()
+        ['generator', 'weight', 'centred']
+    """
 
     loss: Callable[..., L.Loss]
     penalty: Callable[..., P.Penalty] | None = None
@@ -33,7 +38,9 @@ class Preset(NamedTuple):
 
 
 def _arguments(part: Callable[..., Any]) -> list[str]:
-    return [name for name in signature(part).parameters if name not in ("args", "kwargs")]
+    # A part with no constructor of its own shows the `*args, **kwargs` of `nn.Module`.
+    parameters = signature(part).parameters.values()
+    return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 PRESETS = {
@@ -58,6 +65,7 @@ PRESETS = {
     "cramer": Preset(L.Cramer, P.GradientPenalty),
     "mmd-gan": Preset(L.KernelLoss, partial(P.GradientPenalty, weight=1.0)),
 }
+"""Each name's `Preset`."""
 
 
 def names() -> list[str]:
@@ -66,13 +74,19 @@ def names() -> list[str]:
 
 
 def make(name: str, critic: nn.Module, lr: float = 1e-3, **options: Any) -> Adversary:
-    """The named method around your `critic`. `options` go to its loss and its penalty.
+    """The named method around your `critic`.
+
+    Args:
+        name: One of `names()`.
+        critic: Maps `n` points to shape `(n,)` or `(n, 1)`; for `"cramer"` and `"mmd-gan"`, to
+            `(n, features)`.
+        lr: The critic's rate.
+        options: For the loss and the penalty. An unknown one is a `ValueError`.
 
     Example:
         >>> make("wgan-gp", nn.Linear(2, 1), weight=0.1).penalty.weight
         0.1
     """
     check_choice("GAN", name, PRESETS)
-    for option in options:
-        check_choice(f"{name!r} option", option, ["lr", *PRESETS[name].options()])
+    check_options(name, options, ["lr", *PRESETS[name].options()])
     return Adversary(critic, *PRESETS[name].build(**options), lr=lr)

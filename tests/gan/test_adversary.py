@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 import torch
@@ -177,6 +178,20 @@ def test_a_critic_of_images(device):
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_subclass_of_the_wasserstein_loss_takes_its_penalties(batches):
+    class Doubled(gan.Wasserstein):
+        def critic(self, real, fake):
+            return 2 * super().critic(real, fake)
+
+    adversary = gan.Adversary(network(), Doubled(), gan.Fisher()).to(batches[0])
+    assert adversary.update(*batches).isfinite()
+
+
+def test_a_spectrally_normalised_critic_survives_pickling():
+    adversary, points = gan.make("wgan-sn", network()).eval(), torch.randn(4, 2)
+    assert torch.equal(pickle.loads(pickle.dumps(adversary)).score(points), adversary.score(points))
 
 
 def test_the_mmd_penalty_takes_rows_from_the_whole_batch():
