@@ -45,9 +45,24 @@ def quantiles(n, offset=0.5):
     return torch.special.ndtri((torch.arange(n).double() + offset) / n).float()[:, None]
 
 
-def train(name, q):
-    critic = nn.Sequential(nn.Linear(1, 32), nn.SiLU(), nn.Linear(32, 32), nn.SiLU())
-    adversary = gan.make(name, critic.append(nn.Linear(32, 1)))
+def network():
+    hidden = [nn.Linear(1, 32), nn.SiLU(), nn.Linear(32, 32), nn.SiLU()]
+    return nn.Sequential(*hidden, nn.Linear(32, 1))
+
+
+class Tilted(nn.Module):
+    """A critic that starts out with about the given slope."""
+
+    def __init__(self, slope):
+        super().__init__()
+        self.network, self.slope = network(), slope
+
+    def forward(self, x):
+        return self.network(x) + self.slope * x
+
+
+def train(name, q, critic=None):
+    adversary = gan.make(name, network() if critic is None else critic)
     steps = 3000 if name in ("f-pearson", "f-neyman") else 600
     for step in range(steps):
         adversary.optimizer.lr.fill_(3e-3 * (1 - step / steps))
@@ -65,6 +80,21 @@ def test_critic_loss(name, q, expected):
         assert omega.item() == pytest.approx(1, abs=0.1)
         value = value / omega.sqrt()
     assert value.item() == pytest.approx(expected, abs=0.03)
+
+
+# At its best a penalty of weight 10 adds 0.544535 / 10 to the gap of a unit slope, +1 or -1.
+@pytest.mark.parametrize(
+    ("name", "slope", "expected"),
+    [
+        pytest.param("wgan-gp", -1, 1.054, id="overshoots W1"),
+        pytest.param("wgan-gp", 1, -0.946, id="traps a wrong slope", marks=pytest.mark.slow),
+        pytest.param("wgan-lp", 1, 1.054, id="one-sided escapes", marks=pytest.mark.slow),
+    ],
+)
+def test_gap_under_the_gradient_penalty(name, slope, expected):
+    adversary, real, fake = train(name, SHIFTED, Tilted(slope))
+    gap = adversary.score(real).mean() - adversary.score(fake).mean()
+    assert gap.item() == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize(("name", "q", "expected"), cases(GENERATOR_LOSSES))
