@@ -1,13 +1,11 @@
 """One way to read arrays, tensors, data frames, datasets and loaders."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import issparse
-from sklearn.utils import check_array
 from torch import Tensor
 from torch.utils.data import (
     DataLoader,
@@ -16,15 +14,13 @@ from torch.utils.data import (
     IterableDataset,
     RandomSampler,
     SequentialSampler,
-    default_collate,
 )
 
 from ..randomness import as_seed, seeded
+from .conversion import Block, as_array, as_labels, as_rows, collate, unpack
 
 BLOCK_ENTRIES = 2**20  # small enough to stay in cache, large enough to hide Python's overhead
 MAX_BLOCK_ROWS = 4096
-
-Block = tuple[Tensor, np.ndarray | None]  # rows in their own dtype, and their labels
 
 
 class Source:
@@ -41,6 +37,7 @@ class Source:
     batch_size: int | None = None
 
     def take(self, index: slice | np.ndarray) -> Block:
+        """The rows at `index`. A stream has no such access."""
         raise NotImplementedError
 
     def blocks(self, shuffled: bool = False) -> Iterator[Block]:
@@ -70,7 +67,7 @@ class _Array(Source):
         self.rows, self.labels, self.n, self.resident = rows, labels, len(rows), not mapped
 
     def take(self, index: slice | np.ndarray) -> Block:
-        return _as_rows(self.rows[index]), None if self.labels is None else self.labels[index]
+        return as_rows(self.rows[index]), None if self.labels is None else self.labels[index]
 
 
 class _Indexed(Source):
@@ -79,7 +76,7 @@ class _Indexed(Source):
 
     def take(self, index: slice | np.ndarray) -> Block:
         positions = range(len(self.dataset))[index] if isinstance(index, slice) else index.tolist()
-        rows, labels = _unpack(_collate([self.dataset[i] for i in positions]))
+        rows, labels = unpack(collate([self.dataset[i] for i in positions]))
         return rows, labels if self.labels is None else self.labels[index]
 
 
@@ -104,7 +101,7 @@ class _Stream(Source):
                 worker_init_fn=loader.worker_init_fn,
                 multiprocessing_context=loader.multiprocessing_context,
             )
-        return map(_unpack, loader)
+        return map(unpack, loader)
 
 
 def as_source(X: Any, y: Any = None) -> Source:
@@ -122,11 +119,11 @@ def as_source(X: Any, y: Any = None) -> Source:
             if isinstance(X.sampler, DistributedSampler):
                 raise ValueError("Drop the DistributedSampler: fit shares each batch out itself.")
             return _Stream(X, X.batch_size)
-        return _Stream(DataLoader(X, batch_size=256, collate_fn=_collate), None)
+        return _Stream(DataLoader(X, batch_size=256, collate_fn=collate), None)
     if isinstance(X, Dataset):
         source = _Indexed(X, labels)
     else:
-        source = _Array(_as_array(X), labels, mapped=isinstance(X, np.memmap))
+        source = _Array(as_array(X), labels, mapped=isinstance(X, np.memmap))
     if not source.n:
         raise ValueError("The input has no rows (0 samples).")
     if labels is not None and len(labels) != source.n:
@@ -183,67 +180,3 @@ def select(block: Block, index: np.ndarray) -> Block:
 def concatenate(blocks: Iterable[Block]) -> Block:
     rows, labels = zip(*blocks, strict=True)
     return torch.cat(rows), None if labels[0] is None else np.concatenate(labels)
-
-
-def as_labels(y: Any) -> np.ndarray:
-    labels = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
-    return labels[:, 0] if labels.shape[1:] == (1,) else np.atleast_1d(labels)
-
-
-def _as_array(X: Any) -> np.ndarray | Tensor:
-    if isinstance(X, list | tuple) and X and isinstance(X[0], Tensor):
-        X = torch.stack(list(X))
-    if issparse(X) or (isinstance(X, Tensor) and X.layout != torch.strided):
-        raise TypeError("Sparse input is not supported. Pass dense rows, or a Dataset of them.")
-    if np.ma.is_masked(X):
-        raise ValueError("The input has masked entries. Fill or drop them.")
-    plain = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim > 1 and X.size
-    if isinstance(X, Tensor) or plain:
-        return X if isinstance(X, Tensor) else np.asarray(X)
-    array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
-    if array.dtype.kind in "mM":
-        raise ValueError(f"The input must be numbers, got {array.dtype}.")
-    return array if array.dtype.kind in "biuf" else array.astype(np.float64)
-
-
-def _as_rows(rows: Any) -> Tensor:
-    """A tensor that torch can compute with, in the dtype of `rows` where that is one."""
-    if not isinstance(rows, Tensor):
-        rows = np.asarray(rows)
-        dtype = np.dtype(np.float64) if rows.itemsize > 8 else rows.dtype.newbyteorder("=")
-        rows = np.require(rows, dtype, ["C", "A", "W"])
-        rows = torch.from_numpy(rows.copy() if min(rows.strides, default=0) < 0 else rows)
-    if not 2 <= rows.ndim <= 4 or 0 in rows.shape[1:] or rows.is_complex():
-        raise ValueError(
-            "Expected real rows (n, features) or images (n, H, W) or (n, C, H, W), got "
-            f"{rows.dtype} of shape {tuple(rows.shape)}. Reshape your data."
-        )
-    return rows.detach().to(_WIDER.get(rows.dtype, rows.dtype)).contiguous()
-
-
-_WIDER = {
-    torch.bool: torch.int8,
-    torch.uint16: torch.int32,
-    torch.uint32: torch.int64,
-    torch.uint64: torch.int64,
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-}
-
-
-def _collate(items: list[Any]) -> Any:
-    """Stack a dataset's items. A list of plain numbers is a row, not a (row, label) pair."""
-    if isinstance(items[0], list | tuple) and not np.isscalar(items[0][0]):
-        return [_collate(list(field)) for field in list(zip(*items, strict=True))[:2]]
-    return default_collate(items) if isinstance(items[0], Tensor | Mapping) else np.array(items)
-
-
-def _unpack(batch: Any) -> Block:
-    if isinstance(batch, Mapping):
-        raise TypeError(
-            f"The data yields dicts with keys {list(batch)}. Yield a row or (row, label)."
-        )
-    if not isinstance(batch, list | tuple):
-        return _as_rows(batch), None
-    labelled = len(batch) > 1 and isinstance(batch[1], Tensor | np.ndarray | list | tuple)
-    return _as_rows(batch[0]), as_labels(batch[1]) if labelled else None

@@ -185,6 +185,41 @@ def test_unusable_input_is_refused_with_its_cause(X, error, message):
         fit(X)
 
 
+DAYS = pd.date_range("2020-01-01", periods=3)
+NOT_NUMBERS = {
+    "strings": list("xyz"),
+    "objects": pd.Series([1, "y", None], dtype=object),
+    "categories": pd.Categorical(list("xyz")),
+    "datetimes": DAYS,
+    "zoned datetimes": DAYS.tz_localize("UTC"),
+    "dates": DAYS.date,
+    "durations": DAYS - DAYS[0],
+    "complex": [1j, 2, 3],
+}
+
+
+@pytest.mark.parametrize("beside", [[0.5, 1, 2], [True, False, True], pd.array([1, 2, 3])])
+@pytest.mark.parametrize("kind", NOT_NUMBERS)
+def test_a_column_that_is_not_numbers_is_named(kind, beside):
+    with pytest.raises(ValueError, match=r"real numbers: 'odd' \(") as error:
+        fit(pd.DataFrame({"fine": beside, "odd": NOT_NUMBERS[kind]}))
+    assert "fine" not in str(error.value)
+
+
+def test_such_columns_are_named_after_fit_too_and_at_most_ten(table):
+    wae = fit(pd.DataFrame(table[:, :3], columns=list("abc")))
+    with pytest.raises(ValueError, match=r"'a' \(.*'c' \(datetime"):
+        wae.transform(pd.DataFrame({"a": list("xyz"), "b": [1, 2, 3], "c": DAYS}))
+    with pytest.raises(ValueError, match=r", 9 \(\w+\) and 20 more\."):
+        fit(pd.DataFrame(np.full((3, 30), "x")))
+
+
+def test_numbers_are_read_from_columns_of_any_type():
+    numbers = pd.Series([1, 2, 3])
+    frame = pd.DataFrame({kind: numbers.astype(kind) for kind in ("str", "object", "category")})
+    np.testing.assert_array_equal(read_rows(frame)[0], [[1] * 3, [2] * 3, [3] * 3])
+
+
 def test_other_shapes_than_at_fit_are_refused(table):
     with pytest.raises(ValueError, match=r"6 features.*5 features"):
         fit(table).transform(np.ones((3, 6)))
