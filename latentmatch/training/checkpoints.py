@@ -16,6 +16,7 @@ from torch import Tensor
 from .. import distributed, serialization
 from ..randomness import RandomState, as_seed
 from .callbacks import Record
+from .settings import describe, differences
 
 FIRST_WRITE = 0.5  # seconds into a run
 FILE = "checkpoint.safetensors"
@@ -43,19 +44,27 @@ class Checkpoint:
     def __init__(self, folder: str | PathLike[str], settings: Mapping[str, Any]) -> None:
         self.path = Path(folder) / FILE
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.settings = json.loads(json.dumps(serialization.describe(settings)))
+        self.settings = json.loads(json.dumps(describe(settings)))
         self.due = time.perf_counter() + FIRST_WRITE
         # JSON lines, each encoded once: thousands of short epochs would slow every write down.
         self.history, self.epochs = bytearray(b"\n"), 0
 
     def read(self) -> tuple[dict[str, Tensor], Progress] | None:
+        """The tensors and the progress that were last written, if any were."""
+        found: tuple[dict[str, Tensor], Progress] | ValueError | None = None
         # The first process alone looks, so the others need no share of its disk.
-        found = distributed.agreed(self._read() if distributed.rank() == 0 else None)
+        if distributed.rank() == 0 and self.path.exists():
+            try:
+                found = self._read()
+            except ValueError as error:  # shared, or the others would wait for ever
+                found = error
+        found = distributed.agreed(found)
         if isinstance(found, ValueError):
             raise found
         return found
 
     def write(self, tensors: Mapping[str, Tensor], progress: Progress) -> None:
+        """Replace the file in one step. The first process alone writes."""
         if distributed.rank() == 0:
             for record in progress.history[self.epochs :]:
                 self.history += f"{json.dumps(record)}\n".encode()
@@ -75,23 +84,12 @@ class Checkpoint:
         yield
         self.due = start + (time.perf_counter() - start) / WRITE_SHARE
 
-    def _read(self) -> tuple[dict[str, Tensor], Progress] | ValueError | None:
-        if not self.path.exists():
-            return None
-        try:
-            tensors, header = serialization.unpack(self.path)
-            serialization.check_version(header, self.path)
-        except ValueError as error:
-            return error
-        then, now = header["settings"], self.settings
-        differences = [
-            f"{name} (was {_short(then.get(name))}, is {_short(now.get(name))})"
-            for name in then | now
-            if then.get(name) != now.get(name)
-        ]
-        if differences:
-            return ValueError(
-                f"{self.path} is from another run, which differs in: {'; '.join(differences)}. "
+    def _read(self) -> tuple[dict[str, Tensor], Progress]:
+        tensors, header = serialization.unpack(self.path)
+        serialization.check_version(header, self.path)
+        if changed := differences(header["settings"], self.settings):
+            raise ValueError(
+                f"{self.path} is from another run, which differs in: {'; '.join(changed)}. "
                 "Use the same settings, or another checkpoint_dir."
             )
         lines = tensors.pop("history").numpy().tobytes().strip().splitlines()
@@ -105,8 +103,3 @@ def seed_for(random_state: RandomState, folder: str | PathLike[str] | None) -> i
         with suppress(OSError, ValueError, KeyError):  # `Checkpoint.read` names what is wrong
             seed = serialization.unpack(Path(folder) / FILE)[1]["progress"]["seed"]
     return distributed.agreed(seed)
-
-
-def _short(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
