@@ -1,4 +1,10 @@
-"""Distributions fitted to a trained model's codes, to draw from in place of its prior."""
+"""Distributions fitted to a trained model's codes, to draw from in place of its prior.
+
+Example:
+    >>> import torch
+    >>> make("gmm", 2, n_components=3).fit(torch.randn(100, 2)).sample(5).shape
+    torch.Size([5, 2])
+"""
 
 from ..registry import Registry
 from .base import Sampler
@@ -11,4 +17,7 @@ __all__ = ["GMM", "Sampler", "SemiDiscrete", "TwoStep", "make", "names"]
 REGISTRY: Registry[Sampler] = Registry(
     "sampler", {"gmm": GMM, "ae-ot": SemiDiscrete, "two-step": TwoStep}
 )
-make, names = REGISTRY.make, REGISTRY.names
+make = REGISTRY.make
+"""`make(name, dim, **options)` builds an unfitted sampler. `options` go to its class."""
+names = REGISTRY.names
+"""`names()` lists what `make` accepts: `"gmm"`, `"ae-ot"` and `"two-step"`."""

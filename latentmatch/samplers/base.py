@@ -1,17 +1,14 @@
 """What every sampler shares: checks, standard units, and state whose shape follows the data."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import torch
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_scalar
 from torch import Tensor, nn
 
-
-def check_count(name: str, value: int, least: int = 1) -> int:
-    """`value` as an integer of at least `least`, or an error that names it."""
-    return int(check_scalar(value, name, Integral, min_val=least))
+from ..precision import full_precision
+from ..randomness import CPU
+from ..registry import check_count
 
 
 class Sampler(nn.Module):
@@ -23,6 +20,15 @@ class Sampler(nn.Module):
     Args:
         dim: Size of a code.
         fitted: Names of the subclass's buffers. They are empty until fitted or loaded.
+
+    Example:
+        >>> class Normal(Sampler):
+        ...     def _fit(self, codes):
+        ...         pass
+        ...     def _sample(self, n):
+        ...         return torch.randn(n, self.dim)
+        >>> Normal(2).fit(torch.randn(100, 2)).sample(5).shape
+        torch.Size([5, 2])
     """
 
     mean: Tensor
@@ -41,7 +47,7 @@ class Sampler(nn.Module):
             raise ValueError(f"codes must have shape (n, {self.dim}) with n >= 2, got {shape}.")
         if broken := int((~codes.isfinite()).sum()):
             raise ValueError(f"codes must be finite, got {broken} NaN or infinite entries.")
-        with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        with torch.inference_mode(False), full_precision(CPU):
             codes = codes.detach().cpu().double()
             mean, scale = codes.mean(0), codes.var(0, correction=0).mean().sqrt()
             self._fit(((codes - mean) / (scale or 1)).float())
@@ -53,7 +59,7 @@ class Sampler(nn.Module):
         """Draw codes of shape `(n, dim)`."""
         if not len(self.mean):
             raise NotFittedError(f"Call fit(codes) on this {type(self).__name__} before sample.")
-        with torch.autocast(self.mean.device.type, enabled=False):
+        with full_precision(self.mean.device):
             return self.mean + self.scale * self._sample(check_count("n", n, least=0))
 
     def _fit(self, codes: Tensor) -> None:

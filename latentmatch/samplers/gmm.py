@@ -5,7 +5,8 @@ from torch import Tensor
 
 from ..priors import draw_categories
 from ..randomness import as_seed
-from .base import Sampler, check_count
+from ..registry import check_count
+from .base import Sampler
 
 
 class GMM(Sampler):

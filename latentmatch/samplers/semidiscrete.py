@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .base import Sampler, check_count
+from ..registry import check_count
+from .base import Sampler
 from .cells import solve, tiles
 
 

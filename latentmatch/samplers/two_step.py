@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ..adam import Adam
-from .base import Sampler, check_count
+from ..registry import check_count
+from .base import Sampler
 
 
 class TwoStep(Sampler):
