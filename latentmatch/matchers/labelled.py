@@ -23,6 +23,12 @@ class LabelRegularized(Matcher):
         prior: One component for each class, weighted as the classes are.
         shares: Of the rows that have each label. What is left of 1 is unlabelled.
         options: For the named matcher.
+
+    Example:
+        >>> matcher = LabelRegularized("sliced", Mixture(2, n_components=3), [0.25, 0.25, 0.25])
+        >>> z, y = torch.randn(8, 2), torch.tensor([0, 0, 1, 1, 2, 2, -1, -1])
+        >>> matcher(z, y).shape
+        torch.Size([])
     """
 
     def __init__(
@@ -34,6 +40,8 @@ class LabelRegularized(Matcher):
                 f"Labels need a mixture prior with a component for each of the {len(shares)} "
                 f"classes; got {prior!r}."
             )
+        if not (min(shares) >= 0 and sum(shares) <= 1 + 1e-3):  # rounded shares may pass 1
+            raise ValueError(f"shares must be at least 0 and sum to at most 1, got {shares}.")
         self.joint = _WithLabels(prior, shares)
         self.matcher = make(name, self.joint, **options)
         self.alpha = 4 * self.matcher.alpha  # whole classes have to move past each other
@@ -46,6 +54,8 @@ class LabelRegularized(Matcher):
 
 
 class _WithLabels(Prior):
+    """Draws from `mixture`, each beside its label: shape `(n, dim + classes)`."""
+
     shares: Tensor
 
     def __init__(self, mixture: Mixture, shares: Sequence[float]) -> None:
