@@ -1,4 +1,11 @@
-"""Reconstruction costs: `cost(reconstruction, x)` gives one value for each row."""
+"""Reconstruction costs: `cost(reconstruction, x)` gives one value for each row.
+
+Both arguments have shape `(n, ...)`, and the result has shape `(n,)`.
+
+Example:
+    >>> as_cost("mse")(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
+    tensor([25.])
+"""
 
 from collections.abc import Callable
 
@@ -46,6 +53,7 @@ COSTS: dict[str, Cost] = {cost.__name__: cost for cost in (mse, l1, huber, eucli
 
 
 def as_cost(cost: str | Cost) -> Cost:
+    """The cost of that name, or the user's own function."""
     if callable(cost):
         return cost
     check_choice("cost", cost, COSTS)

@@ -28,6 +28,10 @@ def fashion_mnist(
 
     Returns:
         `X_train, y_train, X_test, y_test`: `uint8` images `(n, 28, 28)` and `int64` labels `(n,)`.
+
+    Example:
+        >>> fashion_mnist()[0].shape  # doctest: +SKIP
+        (60000, 28, 28)
     """
     folder = Path(root).expanduser()
     return (*_read_split(folder, "train"), *_read_split(folder, "t10k"))
@@ -66,6 +70,9 @@ def _read_idx(plain: Path, ndim: int) -> np.ndarray:
 def lines(n: int, random_state: RandomState = None) -> np.ndarray:
     """`n` lines at uniform angles (Berthelot et al. 2019), as `draw_lines` draws them.
 
+    Returns:
+        `float32` images `(n, 32, 32)` in [-1, 1].
+
     Example:
         >>> lines(5, random_state=0).shape
         (5, 32, 32)
@@ -82,6 +89,10 @@ def draw_lines(angles: ArrayLike) -> np.ndarray:
 
     Returns:
         `float32` images `(n, 32, 32)`: -1 for the background, +1 for the line.
+
+    Example:
+        >>> draw_lines([0.0])[0, 16, 14:18].tolist()
+        [-1.0, -1.0, 1.0, 1.0]
     """
     angles = np.asarray(angles, dtype=np.float64)
     if angles.ndim != 1 or not len(angles) or not np.isfinite(angles).all():

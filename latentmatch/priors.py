@@ -1,4 +1,10 @@
-"""Distributions that the codes are pulled onto."""
+"""Distributions that the codes are pulled onto.
+
+Example:
+    >>> prior = make("uniform", 2, low=0, high=1)
+    >>> prior.sample(5).shape, prior.mean
+    (torch.Size([5, 2]), tensor([0.5000, 0.5000]))
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +27,13 @@ class Prior(nn.Module):
         dim: Size of a code.
         std: Root of the mean variance of a coordinate. Kernel widths and critics follow it.
         mean: Shape `(dim,)`; zero by default. Draws take its device and dtype.
+
+    Example:
+        >>> class Corners(Prior):
+        ...     def sample(self, n):
+        ...         return self.mean.new_empty(n, self.dim).normal_().sign()
+        >>> Corners(3).sample(5).shape
+        torch.Size([5, 3])
     """
 
     mean: Tensor
@@ -36,16 +49,16 @@ class Prior(nn.Module):
         raise NotImplementedError
 
     def log_prob(self, z: Tensor) -> Tensor:
-        """Log-density of shape `(n,)`. Only priors that are positive everywhere have one."""
+        """The log-density at codes `(n, dim)`, shape `(n,)`, if it is finite everywhere."""
         raise NotImplementedError(f"{self!r} has no density that is positive everywhere.")
 
     def project(self, z: Tensor) -> Tensor:
-        """Map an encoder's output onto the prior's manifold, where it has one."""
+        """Map an encoder's output, shape `(n, dim)`, onto the prior's manifold, if it has one."""
         return z
 
     @property
     def pair_distance(self) -> float:
-        """The expected squared distance between two draws."""
+        """The expected squared distance between two draws, `2 dim std^2`."""
         return 2 * self.dim * self.std**2
 
     def options(self) -> dict[str, Any]:
@@ -97,7 +110,7 @@ class Uniform(Prior):
 
 
 class Sphere(Prior):
-    """Uniform on the unit sphere in `dim` dimensions. The model gives its codes unit length."""
+    """Uniform on `|z| = 1` in `dim` dimensions. The model gives its codes unit length."""
 
     def __init__(self, dim: int) -> None:
         super().__init__(dim, check_count("A sphere's dim", dim, 2) ** -0.5)
@@ -110,15 +123,19 @@ class Sphere(Prior):
 
 
 class Mixture(Prior):
-    """Gaussians of one width.
+    """`sum_k weights[k] N(means[k], component_std^2 I)`.
 
     Args:
         dim: Size of a code.
-        n_components: Their number. They sit on the axes if there are enough of them, else on a
+        n_components: How many Gaussians. They sit on the axes if there are enough axes, else on a
             ring in the first two coordinates (a line if `dim` is 1), six widths apart.
         component_std: The width of each.
         means: Centres of your own, shape `(n_components, dim)`.
         weights: Their shares; equal by default.
+
+    Example:
+        >>> Mixture(1, n_components=3).means.flatten()
+        tensor([-3.,  0.,  3.])
     """
 
     means: Tensor
@@ -133,6 +150,7 @@ class Mixture(Prior):
         weights: Sequence[float] | Tensor | None = None,
     ) -> None:
         width = check_positive("component_std", component_std)
+        check_count("dim", dim)
         check_count("n_components", n_components)
         centres = 6 * width * _layout(n_components, dim) if means is None else means
         centres = torch.as_tensor(centres, dtype=torch.float32).clone()
@@ -170,7 +188,16 @@ class Mixture(Prior):
 
 
 class TorchPrior(Prior):
-    """Any `torch.distributions.Distribution`. A scalar one is repeated for each coordinate."""
+    """Any `torch.distributions.Distribution`. Its `mean` and `std` are estimated from draws.
+
+    Args:
+        distribution: It draws shape `(dim,)`, or scalars, which are drawn for each coordinate.
+        dim: Size of a code, for a scalar distribution.
+
+    Example:
+        >>> TorchPrior(torch.distributions.Laplace(0.0, 1.0), dim=3).sample(5).shape
+        torch.Size([5, 3])
+    """
 
     capturable = False  # the distribution may live on the host, and validates its arguments
 
@@ -227,7 +254,10 @@ def _layout(count: int, dim: int) -> Tensor:
 REGISTRY: Registry[Prior] = Registry(
     "prior", {"gaussian": Gaussian, "uniform": Uniform, "sphere": Sphere, "mixture": Mixture}
 )
-make, names = REGISTRY.make, REGISTRY.names
+make = REGISTRY.make
+"""`make(name, dim, **options)` builds a prior. `options` go to its class."""
+names = REGISTRY.names
+"""`names()` lists what `make` accepts: `"gaussian"`, `"uniform"`, `"sphere"` and `"mixture"`."""
 
 
 def as_prior(prior: str | Prior | Distribution, dim: int | None = None) -> Prior:

@@ -44,24 +44,29 @@ def choose_scaling(survey: Survey, own_networks: bool) -> str:
 
 
 def fit_scaler(scaling: str, source: Source, survey: Survey) -> Scaler:
+    """The map that `scaling` names, once `choose_scaling` has settled `"auto"`."""
+    if scaling == "columns":
+        return _standardiser(source, survey)
     if scaling == "shared":
         low, high = survey.low.min(), survey.high.max()
         return Scaler(survey.shape, low, high - low)
-    if scaling == "columns":
-        # Measured within each column's range, the squares neither overflow nor cancel.
-        unit = Scaler(survey.shape, survey.low, survey.high - survey.low)
-        total = squares = torch.zeros_like(survey.low)
-        centre = unit(survey.sample).double().mean(0)
-        with seeded(0):
-            for rows, _ in source.blocks():
-                centred = unit(rows.cpu()).double() - centre
-                total, squares = total + centred.sum(0), squares + centred.square().sum(0)
-        mean = total / survey.n
-        std = (squares / survey.n - mean.square()).clamp_min(0).sqrt()
-        rounding = 1e-14 * survey.low.abs()  # what is left of a constant after some arithmetic
-        spread = torch.where(unit.spread > rounding, std * unit.spread, 0)
-        return Scaler(survey.shape, unit.inverse(centre + mean), spread)
     return Scaler(survey.shape, spread=255.0 if scaling == "bytes" else 1.0)
+
+
+def _standardiser(source: Source, survey: Survey) -> Scaler:
+    # Measured within each column's range, the squares neither overflow nor cancel.
+    unit = Scaler(survey.shape, survey.low, survey.high - survey.low)
+    total = squares = torch.zeros_like(survey.low)
+    centre = unit(survey.sample).double().mean(0)
+    with seeded(0):
+        for rows, _ in source.blocks():
+            centred = unit(rows.cpu()).double() - centre
+            total, squares = total + centred.sum(0), squares + centred.square().sum(0)
+    mean = total / survey.n
+    std = (squares / survey.n - mean.square()).clamp_min(0).sqrt()
+    rounding = 1e-14 * survey.low.abs()  # what is left of a constant after some arithmetic
+    spread = torch.where(unit.spread > rounding, std * unit.spread, 0)
+    return Scaler(survey.shape, unit.inverse(centre + mean), spread)
 
 
 def _shares_one_unit(survey: Survey) -> bool:

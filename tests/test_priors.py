@@ -82,6 +82,7 @@ def test_wrapping_a_distribution_leaves_the_generator_alone():
         (lambda: priors.Gaussian(2, -1), "std must be"),
         (lambda: priors.Uniform(2, 1, 1), "high - low"),
         (lambda: priors.Sphere(1), "at least 2"),
+        (lambda: priors.Mixture(0), "dim must be"),
         (lambda: priors.Mixture(2, means=[[0, 0, 0]]), r"shape \(k, 2\)"),
         (lambda: priors.Mixture(2, 2, weights=[1, 0]), "2 positive numbers"),
         (lambda: priors.as_prior("normal", 2), "'normal'.*'gaussian'"),

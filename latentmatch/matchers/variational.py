@@ -11,9 +11,16 @@ from .base import Matcher
 class Variational(Matcher):
     """`KL(N(mean, variance) | prior)` for each row, averaged (Kingma and Welling 2014).
 
+    Against `N(0, I)` that is `sum_k (mean_k^2 + exp(v_k) - 1 - v_k) / 2`, with `v` the
+    log-variance. Both have shape `(n, dim)`.
+
     It pulls each row's posterior onto the prior, where the other matchers pull the batch as a
     whole. `WAE` gives it a random encoder. In your own loop pass the means as `z` together with
     `log_variance`, without which the posteriors are taken to be as wide as the prior.
+
+    Example:
+        >>> Variational(Gaussian(2))(torch.ones(4, 2), log_variance=torch.zeros(4, 2))
+        tensor(1.)
     """
 
     alpha = 0.05

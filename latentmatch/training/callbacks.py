@@ -10,7 +10,14 @@ Callback = Callable[[Any, Record], bool | None]
 
 
 class TensorBoard:
-    """A callback that logs each epoch under `log_dir`. Needs the `tensorboard` extra."""
+    """A callback that logs each epoch under `log_dir`. Needs the `tensorboard` extra.
+
+    Each entry of the epoch's row of the history becomes a scalar, plotted against the step.
+
+    Example:
+        >>> from latentmatch import WAE
+        >>> wae = WAE(callbacks=[TensorBoard("logs")])
+    """
 
     def __init__(self, log_dir: str | PathLike[str]) -> None:
         self.log_dir = log_dir
