@@ -26,6 +26,9 @@ class Architecture:
         shortcut: Whether they sit on top of PCA.
         bounded: Whether the default decoder's output lies in [0, 1].
         random_encoder: As in `Autoencoder`, like the next two.
+        components: How many principal components the default MLP encoder reads; 0 for the rows.
+        depth: The hidden layers of the default MLP decoder.
+        margin: How far a bounded decoder reaches past [0, 1] before it is clipped.
     """
 
     shape: tuple[int, ...]
@@ -37,6 +40,9 @@ class Architecture:
     random_encoder: bool
     n_classes: int
     infers_class: bool
+    components: int = 0
+    depth: int = 2
+    margin: float = 0.0
 
     def build(self, prior: Prior, scaler: Scaler, encoder: object, decoder: object) -> Autoencoder:
         """A new model. The user's own `encoder` and `decoder` are copied, never changed."""
@@ -48,17 +54,21 @@ class Architecture:
             body = (
                 nets.conv_encoder(shape, emits, width)
                 if conv
-                else nets.mlp(size, width, width, emits)
+                else nets.mlp(self.components or size, width, width, emits)
             )
-            encoder = nets.Standardised(body, size, (emits,), True, self.shortcut)
+            encoder = nets.Standardised(
+                body, size, (emits,), True, self.shortcut, components=self.components
+            )
         if self.decoder != "own":
             conv = self.decoder == "conv"
             body = (
                 nets.conv_decoder(reads, shape, width)
                 if conv
-                else nets.mlp(reads, width, width, size)
+                else nets.mlp(reads, *[width] * self.depth, size)
             )
-            decoder = nets.Standardised(body, reads, shape, False, self.shortcut, self.bounded)
+            decoder = nets.Standardised(
+                body, reads, shape, False, self.shortcut, self.bounded, self.margin
+            )
         encoder, decoder, prior = copy.deepcopy((encoder, decoder, prior))  # ties survive one copy
         assert isinstance(encoder, nn.Module) and isinstance(decoder, nn.Module)
         options = self.random_encoder, self.n_classes, self.infers_class
@@ -96,8 +106,8 @@ class Spread(NamedTuple):
 
 
 @torch.no_grad()
-def calibrate(model: Autoencoder, spread: Spread) -> None:
-    """Fit the fixed parts of the default networks to the prior and to the data."""
+def calibrate(model: Autoencoder, sample: Tensor, spread: Spread) -> None:
+    """Fit the fixed parts of the default networks to the prior and to scaled rows."""
     mean, std, prior, dim = spread.mean, spread.std, model.prior, model.prior.dim
     encoder, decoder = model.encoder, model.decoder
     if isinstance(encoder, nets.Standardised):
@@ -105,13 +115,19 @@ def calibrate(model: Autoencoder, spread: Spread) -> None:
         encoder.input_std.fill_(std)
         encoder.output_mean[:dim] = prior.mean
         encoder.output_std[:dim] = prior.std
-        encoder.output_mean[dim : dim + model.sizes[1]] = 2 * math.log(0.1 * prior.std)
+        encoder.output_mean[dim : dim + model.widths.log_variance] = 2 * math.log(0.1 * prior.std)
+        if encoder.basis is not None:
+            # Half whitened: fully, the noisy last components would be as loud as the first.
+            wide = Spread.of(sample, encoder.basis.shape[1])
+            lengths = wide.lengths.clamp_min(0.05)
+            encoder.basis[:, : len(lengths)] = wide.axes / (lengths * lengths.mean()).sqrt()
     if isinstance(decoder, nets.Standardised):
         decoder.input_mean[:dim] = prior.mean
         decoder.input_std[:dim] = prior.std
         decoder.input_std[dim:] = 0.2  # a loud class, or the decoder reads it from the style
         # A sigmoid's slope is a quarter at most.
-        decoder.output_mean.copy_(mean.logit(eps=0.02) if decoder.bounded else mean)
+        level = (mean + decoder.margin) / (1 + 2 * decoder.margin)
+        decoder.output_mean.copy_(level.logit(eps=0.02) if decoder.bounded else mean)
         decoder.output_std.fill_(4 * std if decoder.bounded else std)
     into, back = (getattr(net, "shortcut", None) for net in (encoder, decoder))
     if isinstance(encoder, nets.Standardised) and into is not None and back is not None:

@@ -25,6 +25,14 @@ class Code(NamedTuple):
     logits: Tensor | None
 
 
+class Widths(NamedTuple):
+    """How many of the encoder's outputs go to each part of a `Code`."""
+
+    mean: int
+    log_variance: int
+    logits: int
+
+
 class Autoencoder(nn.Module):
     """The trained part of a model. `encode` and `decode` work in the data's own units.
 
@@ -59,7 +67,12 @@ class Autoencoder(nn.Module):
         self.encoder, self.decoder, self.prior = encoder, decoder, prior
         self.scaler = scaler or Scaler(())
         self.n_classes = n_classes
-        self.sizes = [prior.dim, prior.dim * random_encoder, n_classes * infers_class]
+        self.widths = Widths(prior.dim, prior.dim * random_encoder, n_classes * infers_class)
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the decoder reads a class that the encoder does not infer."""
+        return self.n_classes > 0 and not self.widths.logits
 
     def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         """The reconstruction of `x`."""
@@ -85,23 +98,25 @@ class Autoencoder(nn.Module):
     def run_encoder(self, x: Tensor) -> Tensor:
         """The encoder's checked output for scaled rows."""
         output = _call("encoder", self.encoder, x)
-        if output.shape[1:].numel() != sum(self.sizes):
+        if output.shape[1:].numel() != sum(self.widths):
             got = tuple(output.shape)
-            parts = zip(self.sizes, ("latent_dim", "log-variances", "class logits"), strict=True)
+            parts = zip(self.widths, ("latent_dim", "log-variances", "class logits"), strict=True)
             wanted = " + ".join(f"{size} ({name})" for size, name in parts if size)
             raise ValueError(f"The encoder must return {wanted} numbers for each row, got {got}.")
         return output.flatten(1).float()
 
     def unpack(self, output: Tensor, noise: Tensor | None = None) -> Code:
         """Split the encoder's output. `noise` is standard normal, shaped like `z`."""
-        if self.sizes[0] == output.shape[1]:
+        if self.widths.mean == output.shape[1]:
             return Code(self.prior.project(output), output, None, None)
-        mean, spread, logits = output.split(self.sizes, dim=1)
-        log_variance = spread.clamp(-30, 30) if self.sizes[1] else None
+        mean, spread, logits = output.split(self.widths, dim=1)
+        log_variance = spread.clamp(-30, 30) if self.widths.log_variance else None
         z = mean
         if log_variance is not None and noise is not None:
             z = torch.addcmul(mean, (log_variance / 2).exp(), noise)
-        return Code(self.prior.project(z), mean, log_variance, logits if self.sizes[2] else None)
+        return Code(
+            self.prior.project(z), mean, log_variance, logits if self.widths.logits else None
+        )
 
     def condition(self, code: Code | None, labels: Tensor | None) -> Tensor | None:
         """What the decoder is told of the class, shape `(n, n_classes)`."""

@@ -12,8 +12,9 @@ class Balance(nn.Module):
     """Split codes in two, and keep the two gradients that return in a fixed ratio.
 
     The gradient that leaves is `g_rec + alpha * (EMA|g_rec| / EMA|g_match|) * g_match`, so the
-    units of the cost and of the matcher do not matter. It all happens in one `backward()`, also
-    under DDP and Lightning. In eval mode the averages stand still.
+    units of the cost and of the matcher do not matter, and nor does a factor on either: to
+    schedule the matcher's strength, set `alpha`. It all happens in one `backward()`, also under
+    DDP and Lightning. In eval mode the averages stand still.
 
     Args:
         alpha: The ratio. Each matcher carries one that suits it, as `matcher.alpha`.
@@ -41,12 +42,13 @@ class Balance(nn.Module):
     @property
     def weight(self) -> Tensor:
         """The fixed lambda that would have the same effect now."""
-        reconstruction, matching = self.norms
-        return torch.where(matching > 0, self.alpha * reconstruction / matching, 0)
+        reconstruction, matching = self.norms.unbind()
+        return (reconstruction / matching).nan_to_num_(0, 0).mul_(self.alpha)
 
     def _merge(self, reconstruction: Tensor, matching: Tensor) -> Tensor:
         if self.training:
-            squares = torch.stack([reconstruction, matching]).float().square().flatten(1).sum(1)
+            both = torch.stack([reconstruction, matching]).flatten(1).float()
+            squares = (both * both).sum(1)
             distributed.average([squares])
             # An overflow under loss scaling must not stay in the averages for good.
             norms = torch.where(squares.sum() < torch.inf, squares.sqrt(), self.norms)

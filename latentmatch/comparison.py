@@ -41,7 +41,7 @@ def compare(
     A run that fails is reported and the rest go on. Ctrl-C returns the runs that had finished.
 
     Args:
-        candidates: Matcher names, matchers or `WAE`s, in a list or as `{label: candidate}`.
+        candidates: `WAE`s, or what their `matcher` takes, in a list or as `{label: candidate}`.
         X: Training rows, `(n, ...)`.
         X_test: Held-out rows, `(m, ...)`.
         seeds: The seeds, or their number, counting up from `random_state` or zero.
@@ -123,7 +123,7 @@ def _template(candidate: Any, shared: dict[str, Any]) -> WAE:
     for name in shared:
         check_choice("parameter", name, [p for p in model.get_params(deep=False) if p != "matcher"])
     model.set_params(**shared)
-    if isinstance(model.matcher, str):
+    if model.matcher != "auto" and not isinstance(model.matcher, matchers.Matcher):
         with seeded(0):
             prior = unlabelled_prior(model.prior, model.latent_dim, model.matcher)
             matchers.make(model.matcher, prior, **(model.matcher_params or {}))

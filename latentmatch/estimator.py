@@ -24,7 +24,7 @@ from .randomness import RandomState, seeded
 from .registry import check_choice, check_count
 from .regularizers import Regularizer
 from .training import Callback
-from .training.checkpoints import seed_for
+from .training.checkpoints import resumption
 
 
 def _classifies(model: "WAE") -> bool:
@@ -36,22 +36,25 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     It minimises `mean cost(x, Dec(Enc(x))) + weight * matcher(codes, prior)`.
 
-    Data is an array, memmap, nested list, tensor, DataFrame, `Dataset` or `DataLoader` of rows
-    `(n, features)` or images `(n, H, W)` or `(n, C, H, W)`, in any units. A tensor in gives a
-    tensor out, and the rest NumPy: float64 for float64 input, and float32 otherwise.
+    Data is an array, memmap, nested list, sparse matrix, tensor, DataFrame, `Dataset` or
+    `DataLoader` of rows `(n, features)` or images `(n, H, W)` or `(n, C, H, W)`, in any units. A
+    tensor in gives a tensor out, and the rest NumPy: float64 for float64 input, else float32.
 
     Args:
         latent_dim: The size of a code.
-        matcher: Any of `matchers.names()`, or a `Matcher`.
-        matcher_params: Options for a matcher given by name.
+        matcher: Any of `matchers.names()`; a class or function that builds a `Matcher` from the
+            prior; or a `Matcher`, which `fit` copies with its critic's weights. `"auto"` is
+            `"gmm-kl"` from 10,000 rows if prior, mode and `matcher_params` are left alone, and
+            else `"sinkhorn"`.
+        matcher_params: Options for a matcher that is not an instance.
         prior: `"gaussian"`, `"uniform"`, `"sphere"`, `"mixture"`, a `Prior` or a torch
             `Distribution`. `"auto"` is Gaussian, unless the matcher or the mode brings its own.
         encoder: `"auto"`, `"mlp"`, `"conv"`, or your own module, which `fit` copies.
         decoder: Likewise.
         scaling: `"columns"` standardises each one, `"shared"` maps all entries to [0, 1] alike,
             `"none"` leaves them. `"auto"` is shared for images and for columns that plainly share
-            a unit, and by column for other tables. Your own networks get floats as they are and
-            bytes divided by 255.
+            a unit, and by column for other tables, with the values of a two-valued column set 2
+            apart. Your own networks get floats as they are and bytes divided by 255.
         cost: `"mse"`, `"l1"`, `"huber"`, `"euclidean"`, `"bce"` or `cost(reconstruction, x)`.
             `"auto"` is `"huber"` under shared scaling and `"mse"` otherwise.
         weight: `"auto"` for `Balance`, or a fixed lambda against the cost, which is summed over
@@ -78,7 +81,6 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         autoencoder_: The trained `Autoencoder`.
-        prior_: The `Prior`.
         history_: A record of each epoch's mean loss terms.
         classes_: The labels, in the modes that have any.
         interrupted_: Whether Ctrl-C ended the training.
@@ -93,7 +95,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def __init__(
         self,
         latent_dim: int = 8,
-        matcher: str | Matcher = "sinkhorn",
+        matcher: str | Matcher | Callable[..., Matcher] = "auto",
         *,
         matcher_params: Mapping[str, Any] | None = None,
         prior: str | Prior | Distribution = "auto",
@@ -167,12 +169,10 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             columns._check_columns(X_val)
             validation = as_source(X_val, y_val if labelled else None)
         distributed.join(distributed.pick_device(self.device))
-        seed = seed_for(self.random_state, self.checkpoint_dir)
+        seed, earlier = resumption(self.random_state, self.checkpoint_dir)
         with seeded(seed), torch.inference_mode(False):
-            trainer, architecture = recipe.assemble(params, source, facts)
-        # These follow from the data's type too, and weights mean nothing without them.
-        networks = {name: getattr(architecture, name) for name in ("width", "shortcut", "bounded")}
-        trainer.run(source, facts, validation, params | networks, seed, started)
+            trainer, architecture, settings = recipe.assemble(params, source, facts, earlier)
+        trainer.run(source, facts, validation, settings, seed, started)
 
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
@@ -294,14 +294,21 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._check_columns(X)
         return inference.score(self.autoencoder_, X, y, getattr(self, "classes_", None))
 
-    def export(self) -> tuple[torch.export.ExportedProgram, torch.export.ExportedProgram]:
+    def export(
+        self, dtype: torch.dtype | None = None
+    ) -> tuple[torch.export.ExportedProgram, torch.export.ExportedProgram]:
         """The encoder and the decoder with their scaling, as programs that need only torch.
 
-        Both run on the CPU and take any number of rows, as floats of the type in `dtype_`. A
-        decoder that reads classes takes their indices as its second argument.
+        Both run on the CPU and take any number of rows. A decoder that reads classes takes their
+        indices as its second argument.
+
+        Args:
+            dtype: Of the rows that the encoder takes, such as `torch.uint8`. By default float64
+                if the training data was, and else float32. The decoder takes float64 codes if
+                this is float64, and else float32.
         """
         check_is_fitted(self)
-        return inference.export(self.autoencoder_, getattr(torch, self.dtype_))
+        return inference.export(self.autoencoder_, dtype or getattr(torch, self.dtype_))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model into the folder `path`, for `load`. Other files there are left alone.
@@ -313,10 +320,12 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def prior_(self) -> Prior:
+        """A copy of the prior, on the CPU."""
         return copy.deepcopy(self.autoencoder_.prior).cpu()
 
     @property
     def n_features_in_(self) -> int:
+        """The size of a row's first axis, as scikit-learn counts features."""
         return self.architecture_.shape[0]
 
     @property
@@ -326,7 +335,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.three_d_array = True
+        tags.input_tags.three_d_array = tags.input_tags.sparse = True
         return tags
 
     def _decoder_input(self, x: Tensor, labels: Tensor | None) -> Tensor:
@@ -341,7 +350,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _over_labelled(self, X: Any, y: Any, function: Callable[..., Any]) -> Any:
         check_is_fitted(self)
-        told = self.architecture_.n_classes and not self.architecture_.infers_class
+        told = self.autoencoder_.needs_labels
         return self._over_rows(X, function, y, self.classes_ if told else None)
 
     def _check_columns(self, X: Any, reset: bool = False) -> None:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from .autoencoder import Autoencoder
 from .data import as_source, read_rows
-from .data.sources import BLOCK_ENTRIES, as_labels
+from .data.conversion import as_labels
+from .data.sources import BLOCK_ENTRIES
 from .data.survey import label_indices
 from .distances import sliced_wasserstein
 from .interpolation import path
@@ -93,7 +94,7 @@ def scaled_errors(model: Autoencoder, x: Tensor, labels: Tensor | None) -> Tenso
 
 def score(model: Autoencoder, X: Any, y: Any, classes: np.ndarray | None) -> float:
     """See `WAE.score`. It reads a seeded sample of at most `SCORE_ROWS` rows."""
-    supervised = model.n_classes and not model.sizes[2]
+    supervised = model.needs_labels
     rows, labels = read_rows(as_source(X, y if supervised else None), SCORE_ROWS)
     x, shape = torch.from_numpy(rows), model.scaler.shift.shape
     labels = labels if supervised else None
@@ -128,10 +129,8 @@ def export(
             _Direction(model, method), inputs, dynamic_shapes=shapes, strict=False
         )
 
-    x, z = (
-        torch.zeros(2, *shape, dtype=dtype)
-        for shape in (model.scaler.shift.shape, [model.prior.dim])
-    )
+    x = torch.zeros(2, *model.scaler.shift.shape, dtype=dtype)
+    z = torch.zeros(2, model.prior.dim, dtype=dtype if dtype == torch.float64 else torch.float32)
     labels = [torch.zeros(2, dtype=torch.long)] if model.n_classes else []
     return program("encode", x), program("decode", z, *labels)
 

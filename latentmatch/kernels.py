@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,8 @@ class Kernel:
 
     def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
         """`k(t)` and `dk/dt` for every entry."""
-        with torch.enable_grad():
-            t = t.detach().requires_grad_()
+        with torch.inference_mode(False), torch.enable_grad():
+            t = t.detach().clone().requires_grad_()
             values = self.values(t)
             return values.detach(), torch.autograd.grad(values.sum(), t)[0]
 
@@ -43,15 +43,17 @@ class IMQ(Kernel):
         self.widths = [scale * check_positive("bandwidth", bandwidth) ** 2 for scale in scales]
 
     def values(self, t: Tensor) -> Tensor:
-        values = torch.zeros_like(t)
-        for width in self.widths:
-            values.add_((t + width).reciprocal_(), alpha=width)
+        if t.requires_grad:
+            return reduce(Tensor.add, (width / (t + width) for width in self.widths))
+        values, shifted = torch.zeros_like(t), torch.empty_like(t)
+        for width in _constants(self.widths, t):
+            values.addcdiv_(width, torch.add(t, width, out=shifted))
         return values
 
     def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
-        values, slopes = torch.zeros_like(t), torch.zeros_like(t)
-        for width in self.widths:
-            inverse = (t + width).reciprocal_()
+        values, slopes, inverse = torch.zeros_like(t), torch.zeros_like(t), torch.empty_like(t)
+        for width, constant in zip(self.widths, _constants(self.widths, t), strict=True):
+            torch.add(t, constant, out=inverse).reciprocal_()
             values.add_(inverse, alpha=width)
             slopes.addcmul_(inverse, inverse, value=-width)
         return values, slopes
@@ -137,17 +139,17 @@ class CramerWold(Kernel):
     def values_and_slopes(self, t: Tensor) -> tuple[Tensor, Tensor]:
         if self.dim == 1:  # phi is exp(-s), which has no power-law tail
             return RBF(math.sqrt(self.scale / 2)).values_and_slopes(t)
-        knee, value_terms, slope_terms = _phi_polynomials(self.dim, self.scale, t.dtype)
+        value_terms, slope_terms, (knee, minus_one) = (
+            _constants(terms, t) for terms in _phi_terms(self.dim, self.scale, t.dtype)
+        )
         root = (t + knee).rsqrt_()
         w = root * root
-        x = w.mul(2 * knee).sub_(1)
+        x = torch.addcmul(minus_one, w, knee, value=2)
         return _horner(value_terms, x).mul_(root), _horner(slope_terms, x).mul_(w).mul_(root)
 
 
-@cache
-def _phi_polynomials(
-    dim: int, scale: float, dtype: torch.dtype
-) -> tuple[float, list[float], list[float]]:
+@lru_cache
+def _phi_terms(dim: int, scale: float, dtype: torch.dtype) -> tuple[tuple[float, ...], ...]:
     c = dim / 2 + 4
     knee = c * scale
 
@@ -162,14 +164,27 @@ def _phi_polynomials(
     # The value is a small difference of sums near 1, so it needs more digits than the slope.
     value_tolerance, slope_tolerance = (1e-11, 1e-10) if dtype == torch.float64 else (2e-6, 5e-5)
     slopes = fit(1, slope_tolerance) / (-dim * scale)
-    return knee, fit(0, value_tolerance).tolist(), slopes.tolist()
+    return tuple(fit(0, value_tolerance)), tuple(slopes), (knee, -1.0)
 
 
-def _horner(terms: list[float], x: Tensor) -> Tensor:
-    total = x * terms[0]
-    for term in terms[1:-1]:
-        total.add_(term).mul_(x)
-    return total.add_(terms[-1])
+def _horner(terms: Sequence[Tensor], x: Tensor) -> Tensor:
+    total = torch.addcmul(terms[1], x, terms[0])
+    for term in terms[2:]:
+        torch.addcmul(term, total, x, out=total)
+    return total
+
+
+def _constants(numbers: Sequence[float], like: Tensor) -> Sequence[Tensor]:
+    """A Python number becomes a tensor at each use, which on a CPU costs as much as the use."""
+    if like.is_cpu:
+        return _cpu_constants(tuple(numbers), like.dtype)
+    return [like.new_full((), number) for number in numbers]
+
+
+@lru_cache
+def _cpu_constants(numbers: tuple[float, ...], dtype: torch.dtype) -> Sequence[Tensor]:
+    with torch.inference_mode(False):
+        return torch.tensor(numbers, dtype=dtype, device="cpu").unbind()
 
 
 REGISTRY: Registry[Kernel] = Registry(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 def at_least_float32(x: Tensor) -> Tensor:
     """Keep float64; turn every other type into float32."""
-    return x if x.dtype == torch.float64 else x.float()
+    return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:

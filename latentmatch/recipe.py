@@ -28,11 +28,21 @@ PASSED_ON = (
 )
 
 
+LARGE = 10_000  # rows
+AUTO_MATCHERS = ("sinkhorn", "gmm-kl")
+CLIPPABLE_COSTS = ("mse", "l1", "huber", "euclidean")  # others may take a logarithm of the output
+# The choices that a checkpoint records and a resumed run keeps, whatever the defaults are by then.
+KEPT = ("components", "depth", "margin")
+
+
 class Sizes(NamedTuple):
-    """The settings that follow the amount of data."""
+    """The settings that follow the amount of data. The first five are `Architecture`'s."""
 
     width: int
     shortcut: bool
+    components: int
+    depth: int
+    margin: float
     batch_size: int
     steps: int
     lr: float
@@ -40,13 +50,19 @@ class Sizes(NamedTuple):
     noise: float  # on the encoder's input, as a share of the data's spread
 
 
-def sizes_for(n: int, features: int, missed: float, bounded: bool) -> Sizes:
+def sizes_for(n: int, features: int, dim: int, missed: float, bounded: bool) -> Sizes:
     """The defaults for `n` rows, of whose variance PCA at the codes' size leaves `missed` out."""
-    large = n >= 10_000
+    large, components = n >= LARGE, max(128, 4 * dim)
+    # On images the shortcut turns paths into cross-fades, which pays only if PCA is good.
+    shortcut = not bounded or missed < 0.1
+    many_images = large and not shortcut
     return Sizes(
         width=64 if n * features < 30_000 else 128 if features < 48 else 256,
-        # On images the shortcut turns paths into cross-fades, which pays only if PCA is good.
-        shortcut=not bounded or missed < 0.1,
+        shortcut=shortcut,
+        # Pixels are so correlated that an MLP learns faster from fewer, decorrelated inputs.
+        components=components if many_images and features > 2 * components else 0,
+        depth=3 if many_images else 2,
+        margin=0.04 if many_images else 0.0,
         batch_size=256 if large else 128,
         steps=round(300 * max(1, n / 300) ** 0.35),
         lr=1e-2,
@@ -56,10 +72,21 @@ def sizes_for(n: int, features: int, missed: float, bounded: bool) -> Sizes:
     )
 
 
+class Plan(NamedTuple):
+    """A trainer that holds a new model, and the settings that its checkpoints must share."""
+
+    trainer: Trainer
+    architecture: Architecture
+    settings: dict[str, Any]
+
+
 def assemble(
-    params: Mapping[str, Any], source: Source, facts: Survey
-) -> tuple[Trainer, Architecture]:
-    """A trainer, holding a new model, for `WAE`'s parameters and this data."""
+    params: Mapping[str, Any], source: Source, facts: Survey, earlier: Mapping[str, Any]
+) -> Plan:
+    """The plan for `WAE`'s parameters and this data. `earlier` are a checkpoint's settings."""
+    if params["matcher"] == "auto":
+        kept = earlier.get("matcher")
+        params = {**params, "matcher": kept if kept in AUTO_MATCHERS else _choose(params, facts)}
     prior = _prior(params, facts)
     matcher = _matcher(params, prior, facts)
     own = any(isinstance(params[side], nn.Module) for side in ("encoder", "decoder"))
@@ -67,14 +94,16 @@ def assemble(
         _check_channels_first(facts.shape)
     check_choice("scaling", params["scaling"], SCALINGS)
     scaling = choose_scaling(facts, own) if params["scaling"] == "auto" else params["scaling"]
-    scaler = fit_scaler(scaling, source, facts)
+    even_flags = earlier.get("even_flags", params["scaling"] == "auto")
+    scaler = fit_scaler(scaling, source, facts, even_flags)
     cost = params["cost"]
     if cost == "auto":
         cost = "huber" if scaling == "shared" else "mse"
     if cost == "bce" and not (scaler(facts.low).min() >= 0 and scaler(facts.high).max() <= 1):
         raise ValueError("cost='bce' needs scaled data in [0, 1]. Use scaling='shared'.")
 
-    spread = Spread.of(scaler(facts.sample), prior.dim)
+    sample = scaler(facts.sample)
+    spread = Spread.of(sample, prior.dim)
     if params["scaling"] == "auto" and scaling == "none" and spread.std > 20:
         warnings.warn(
             f"Your own networks get the data unscaled, and its spread is {spread.std:.3g}. Unless "
@@ -83,7 +112,8 @@ def assemble(
         )
     # A sigmoid cannot resolve data that a few extreme values squeeze into a corner of the range.
     bounded = cost == "bce" or (scaling in ("shared", "bytes") and spread.std > 0.08)
-    sizes = sizes_for(facts.n, facts.low.numel(), spread.missed, bounded)
+    sizes = sizes_for(facts.n, facts.low.numel(), prior.dim, spread.missed, bounded)
+    sizes = sizes._replace(**{name: earlier[name] for name in KEPT if name in earlier})
 
     mode = params["mode"]
     classes = (
@@ -93,7 +123,7 @@ def assemble(
     )
     architecture = Architecture(
         facts.shape,
-        _kind("encoder", params["encoder"], facts.shape),
+        encoder := _kind("encoder", params["encoder"], facts.shape),
         _kind("decoder", params["decoder"], facts.shape),
         sizes.width,
         shortcut=sizes.shortcut and not own,
@@ -101,9 +131,12 @@ def assemble(
         random_encoder=bool(params["random_encoder"] or matcher.random_encoder),
         n_classes=0 if mode == "label-regularized" else classes,
         infers_class=mode in CLASSIFYING_MODES,
+        components=sizes.components if encoder == "mlp" else 0,
+        depth=sizes.depth,
+        margin=sizes.margin if cost in CLIPPABLE_COSTS else 0.0,
     )
     model = architecture.build(matcher.prior, scaler, params["encoder"], params["decoder"])
-    calibrate(model, spread)
+    calibrate(model, sample, spread)
 
     def given(name: str, default: Any) -> Any:
         return default if params[name] in (None, "auto") else params[name]
@@ -112,7 +145,7 @@ def assemble(
         "batch_size", given("batch_size", source.batch_size or sizes.batch_size)
     )
     epochs = math.ceil(sizes.steps / math.ceil(facts.n / batch_size))
-    return Trainer(
+    trainer = Trainer(
         model,
         matcher,
         cost=cost,
@@ -124,7 +157,16 @@ def assemble(
         weight_decay=0.0 if own else sizes.weight_decay,
         callbacks=params["callbacks"] or (),
         **{name: params[name] for name in PASSED_ON},
-    ), architecture
+    )
+    # The first three follow from the data's type too, and weights mean nothing without them.
+    chosen = {name: getattr(architecture, name) for name in ("width", "shortcut", "bounded", *KEPT)}
+    return Plan(trainer, architecture, {**params, **chosen, "even_flags": even_flags})
+
+
+def _choose(params: Mapping[str, Any], facts: Survey) -> str:
+    """The matcher that `"auto"` means. A density estimate needs many rows, and transport none."""
+    plain = params["mode"] == "unsupervised" and params["prior"] in ("auto", "gaussian")
+    return "gmm-kl" if facts.n >= LARGE and plain and not params["matcher_params"] else "sinkhorn"
 
 
 def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:
@@ -141,7 +183,7 @@ def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:
     return unlabelled_prior(prior, dim, params["matcher"])
 
 
-def unlabelled_prior(prior: Any, dim: int, matcher: str | matchers.Matcher) -> priors.Prior:
+def unlabelled_prior(prior: Any, dim: int, matcher: object) -> priors.Prior:
     """A copy of the prior. `"auto"` is that of a matcher instance, or else Gaussian."""
     if prior == "auto":
         prior = matcher.prior if isinstance(matcher, matchers.Matcher) else "gaussian"
@@ -152,7 +194,7 @@ def _matcher(params: Mapping[str, Any], prior: priors.Prior, facts: Survey) -> m
     matcher, options = params["matcher"], params["matcher_params"] or {}
     if isinstance(matcher, matchers.Matcher):
         if options:
-            raise ValueError("matcher_params goes with a matcher's name, not with an instance.")
+            raise ValueError("matcher_params goes with a matcher's name or class, not an instance.")
         if (repr(matcher.prior), matcher.prior.options()) != (repr(prior), prior.options()):
             raise ValueError(f"prior is {prior!r}, but the matcher holds {matcher.prior!r}.")
         if params["mode"] == "label-regularized" and not isinstance(

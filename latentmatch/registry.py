@@ -42,21 +42,25 @@ class Registry(Generic[Part]):
     def __init__(self, kind: str, factories: Mapping[str, Callable[..., Part]]) -> None:
         self.kind = kind
         self.factories = dict(factories)
+        self.built_in = frozenset(factories)
 
     def names(self) -> list[str]:
         """Every name that `make` accepts."""
         return list(self.factories)
 
     def register(self, name: str, factory: Callable[..., Part]) -> None:
-        """Give a class or function of your own a name. A name in use is refused."""
-        if name in self.factories:
+        """Give a class or function of your own a name. A built-in name is refused."""
+        if name in self.built_in:
             raise ValueError(f"The {self.kind} name {name!r} is taken.")
         self.factories[name] = factory
 
-    def make(self, name: str, /, *args: Any, **options: Any) -> Part:
-        """Build the part called `name`. An unknown name or option is a `ValueError`."""
-        check_choice(self.kind, name, self.factories)
-        factory = self.factories[name]
+    def make(self, name: str | Callable[..., Part], /, *args: Any, **options: Any) -> Part:
+        """Build a part by its name or factory. An unknown name or option is a `ValueError`."""
+        if callable(name):
+            factory, name = name, getattr(name, "__name__", self.kind)
+        else:
+            check_choice(self.kind, name, self.factories)
+            factory = self.factories[name]
         accepted = list(inspect.signature(factory).parameters.values())[len(args) :]
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in accepted):
             check_options(name, options, [parameter.name for parameter in accepted])

@@ -136,7 +136,7 @@ class LogVariance(Regularizer):
         super().__init__(weight)
 
     def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
-        if not model.sizes[1]:
+        if not model.widths.log_variance:
             raise ValueError("The 'log-variance' regulariser needs random_encoder=True.")
 
     def term(self, step: Step) -> Tensor:
@@ -310,4 +310,9 @@ REGISTRY: Registry[Regularizer] = Registry(
         "log-variance": LogVariance,
     },
 )
-make, names, register = REGISTRY.make, REGISTRY.names, REGISTRY.register
+make = REGISTRY.make
+"""`make(name, **options)` builds a regulariser. `options` go to its class."""
+names = REGISTRY.names
+"""`names()` lists what `make` and `WAE(regularizers=...)` accept."""
+register = REGISTRY.register
+"""`register(name, factory)` names your own class or function, in this process."""

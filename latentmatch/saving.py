@@ -16,6 +16,7 @@ from . import distributed, priors, samplers, serialization
 from .architecture import Architecture
 from .randomness import seeded
 from .scaling import Scaler
+from .training.checkpoints import FILE as CHECKPOINT
 
 Model = TypeVar("Model")
 WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
@@ -66,6 +67,11 @@ def save(wae: Any, folder: str | os.PathLike[str]) -> None:
 def load(blank: Model, folder: str | os.PathLike[str], given: dict[str, Any]) -> Model:
     """Fill the unfitted estimator `blank` from `folder` and from the user's own objects."""
     wae: Any = blank
+    if not Path(folder, "config.json").exists() and Path(folder, CHECKPOINT).exists():
+        raise FileNotFoundError(
+            f"{folder} holds a checkpoint, not a saved model. Pass it to WAE as checkpoint_dir, "
+            "with the run's settings: fit then resumes it, and save writes a model."
+        )
     config = _read_config(Path(folder) / "config.json")
     weights = Path(folder) / config["weights"]
     tensors, _ = serialization.unpack(weights)

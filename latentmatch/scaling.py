@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .data import Source, Survey
-from .randomness import seeded
+from .randomness import all_seeded
 
 SCALINGS = ("auto", "columns", "shared", "none")
 
@@ -43,27 +43,35 @@ def choose_scaling(survey: Survey, own_networks: bool) -> str:
     return "shared" if len(survey.shape) > 1 or _shares_one_unit(survey) else "columns"
 
 
-def fit_scaler(scaling: str, source: Source, survey: Survey) -> Scaler:
-    """The map that `scaling` names, once `choose_scaling` has settled `"auto"`."""
+def fit_scaler(scaling: str, source: Source, survey: Survey, even_flags: bool = False) -> Scaler:
+    """The map that `scaling` names, once `choose_scaling` has settled `"auto"`.
+
+    With `even_flags`, a two-valued column has the spread that it would have if both values were
+    equally common. Standardised, a one-hot block of 40 levels would outweigh 39 other columns.
+    """
     if scaling == "columns":
-        return _standardiser(source, survey)
+        return _standardiser(source, survey, even_flags)
     if scaling == "shared":
         low, high = survey.low.min(), survey.high.max()
         return Scaler(survey.shape, low, high - low)
     return Scaler(survey.shape, spread=255.0 if scaling == "bytes" else 1.0)
 
 
-def _standardiser(source: Source, survey: Survey) -> Scaler:
+def _standardiser(source: Source, survey: Survey, even_flags: bool) -> Scaler:
     # Measured within each column's range, the squares neither overflow nor cancel.
     unit = Scaler(survey.shape, survey.low, survey.high - survey.low)
     total = squares = torch.zeros_like(survey.low)
     centre = unit(survey.sample).double().mean(0)
-    with seeded(0):
+    flags = torch.full(survey.shape, even_flags)
+    with all_seeded():
         for rows, _ in source.blocks():
-            centred = unit(rows.cpu()).double() - centre
+            rows = rows.cpu()
+            if flags.any():
+                flags &= ((rows == survey.low) | (rows == survey.high)).all(0)
+            centred = unit(rows).double() - centre
             total, squares = total + centred.sum(0), squares + centred.square().sum(0)
     mean = total / survey.n
-    std = (squares / survey.n - mean.square()).clamp_min(0).sqrt()
+    std = (squares / survey.n - mean.square()).clamp_min(0).sqrt().masked_fill(flags, 0.5)
     rounding = 1e-14 * survey.low.abs()  # what is left of a constant after some arithmetic
     spread = torch.where(unit.spread > rounding, std * unit.spread, 0)
     return Scaler(survey.shape, unit.inverse(centre + mean), spread)

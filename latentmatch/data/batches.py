@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..randomness import reseed
-from .sources import Block, Source, concatenate, select
+from .conversion import Block
+from .sources import Source, concatenate, select
 from .survey import Survey, label_indices
 
 HOST_CACHE_BYTES = 2**30

@@ -29,12 +29,16 @@ def as_labels(y: Any) -> np.ndarray:
     return labels[:, 0] if labels.shape[1:] == (1,) else np.atleast_1d(labels)
 
 
-def as_array(X: Any) -> np.ndarray | Tensor:
-    """Dense real numbers. A tensor or an array of them is not copied."""
+def as_array(X: Any) -> Any:
+    """Real numbers whose rows can be indexed. A tensor or an array of them is not copied."""
     if isinstance(X, list | tuple) and X and isinstance(X[0], Tensor):
+        if len({getattr(item, "shape", None) for item in X}) > 1:
+            raise ValueError("The tensors differ in shape. Of a batch (rows, labels), pass rows.")
         X = torch.stack(list(X))
-    if issparse(X) or (isinstance(X, Tensor) and X.layout != torch.strided):
-        raise TypeError("Sparse input is not supported. Pass dense rows, or a Dataset of them.")
+    if issparse(X):
+        return X.tocsr()  # made dense block by block
+    if isinstance(X, Tensor) and X.layout != torch.strided:
+        raise TypeError("Sparse tensors are not supported. Pass dense rows, or a SciPy matrix.")
     if np.ma.is_masked(X):
         raise ValueError("The input has masked entries. Fill or drop them.")
     if isinstance(X, Tensor):
@@ -76,7 +80,7 @@ def _as_numbers(X: Any) -> np.ndarray:
 def as_rows(rows: Any) -> Tensor:
     """A tensor that torch can compute with, in the dtype of `rows` where that is one."""
     if not isinstance(rows, Tensor):
-        rows = np.asarray(rows)
+        rows = rows.toarray() if issparse(rows) else np.asarray(rows)
         dtype = np.dtype(np.float64) if rows.itemsize > 8 else rows.dtype.newbyteorder("=")
         rows = np.require(rows, dtype, ["C", "A", "W"])
         rows = torch.from_numpy(rows.copy() if min(rows.strides, default=0) < 0 else rows)

@@ -54,8 +54,9 @@ class Source:
                 raise ValueError(f"Rows differ in shape: {shape} and {tuple(rows.shape[1:])}.")
             shape = tuple(rows.shape[1:])
             if rows.is_floating_point() and not all(map(math.isfinite, rows.aminmax())):
-                row = seen + int(rows.isfinite().flatten(1).all(1).logical_not().nonzero()[0])
-                raise ValueError(f"The input contains NaN or infinity, first in row {row}.")
+                row, entry = rows.isfinite().flatten(1).logical_not().nonzero()[0].tolist()
+                place = f"row {seen + row}" + f", column {entry}" * (rows.ndim == 2)
+                raise ValueError(f"The input contains NaN or infinity, first in {place}.")
             seen += len(rows)
             yield rows, labels
         if not seen:
@@ -63,8 +64,9 @@ class Source:
 
 
 class _Array(Source):
-    def __init__(self, rows: np.ndarray | Tensor, labels: np.ndarray | None, mapped: bool) -> None:
-        self.rows, self.labels, self.n, self.resident = rows, labels, len(rows), not mapped
+    def __init__(self, rows: Any, labels: np.ndarray | None, mapped: bool) -> None:
+        self.rows, self.labels, self.resident = rows, labels, not mapped
+        self.n = rows.shape[0] if rows.ndim else 0
 
     def take(self, index: slice | np.ndarray) -> Block:
         return as_rows(self.rows[index]), None if self.labels is None else self.labels[index]

@@ -1,9 +1,13 @@
 """Distances that are sums of a kernel over pairs: MMD and Cramér-Wold."""
 
 import math
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..kernels import RBF, CramerWold, Kernel, as_kernel
 from ..registry import check_positive
@@ -40,23 +44,29 @@ def mmd(
         2.0
     """
     kernel = as_kernel(kernel, bandwidth, 2 * z.shape[1])
-    centre = y.detach().mean(0)
-    z, y = z - centre, y - centre
-    within = _mean_within(kernel, z, unbiased) + _mean_within(kernel, y, unbiased)
-    return within + _pair_sum(kernel, z, y, -2 / (len(z) * len(y)))
+    n, m = len(z), len(y)
+    weights = _pair_share(n, unbiased), -1 / (n * m), _pair_share(m, unbiased)
+    wanted = needs_gradient(z), needs_gradient(y)
+    with torch.inference_mode():
+        value, gradient = _pair_sum(kernel, (z, y), weights, wanted, unbiased)
+    return with_gradients(value, (z, gradient[:n]), (y, gradient[n:] if wanted[1] else None))
 
 
 @distance
 def mmd_to_gaussian(z: Tensor, bandwidth: float, std: float = 1.0, unbiased: bool = True) -> Tensor:
-    """`mmd` with the RBF kernel from `z`, shape `(n, d)`, to `N(0, std^2 I)`, in closed form."""
+    """`mmd` with the RBF kernel from `z`, shape `(n, d)`, to `N(0, std^2 I)`, in closed form.
+
+    With `h = bandwidth^2`, `E k(z, y) = (h / (h + std^2))^(d/2) exp(-|z|^2 / (2 (h + std^2)))`.
+
+    Example:
+        >>> z = torch.randn(200, 8)
+        >>> bool(mmd_to_gaussian(z, 2.0) < mmd_to_gaussian(z + 1, 2.0))
+        True
+    """
     kernel, half_dim = RBF(bandwidth), z.shape[1] / 2
     width, variance = bandwidth**2, check_positive("std", std) ** 2
-    across = RBF(math.sqrt(width + variance)).values(z.square().sum(1)).mean()
-    return (
-        _mean_within(kernel, z - z.detach().mean(0), unbiased)
-        - 2 * (width / (width + variance)) ** half_dim * across
-        + (width / (width + 2 * variance)) ** half_dim
-    )
+    heights = [(width / (width + count * variance)) ** half_dim for count in range(3)]
+    return _to_gaussian(z, kernel, RBF(math.sqrt(width + variance)), heights, unbiased)
 
 
 @distance
@@ -79,73 +89,83 @@ def cramer_wold(z: Tensor, y: Tensor | None = None, variance: float | None = Non
     if variance is None:
         variance = (4 / (3 * (n if y is None else min(n, len(y))))) ** 0.4
     kernel = CramerWold(dim, variance)
-    height = 1 / (2 * math.sqrt(math.pi * variance))
+    heights = [1 / (2 * math.sqrt(math.pi * (variance + count / 2))) for count in range(3)]
     if y is not None:
-        return height * mmd(z, y, kernel, unbiased=False)
-    with torch.no_grad():
-        values, slopes = CramerWold(dim, variance + 0.5).values_and_slopes(z.square().sum(1))
-        weight = -1 / (n * math.sqrt(math.pi * (variance + 0.5)))
-        rest = values.sum().mul_(weight).add_(1 / (2 * math.sqrt(math.pi * (1 + variance))))
-        gradient = slopes.mul_(2 * weight)[:, None] * z
-    return _pair_sum(kernel, z, None, height / n**2) + with_gradients(rest, (z, gradient))
+        return heights[0] * mmd(z, y, kernel, unbiased=False)
+    return _to_gaussian(z, kernel, CramerWold(dim, variance + 0.5), heights, unbiased=False)
 
 
-def _mean_within(kernel: Kernel, points: Tensor, unbiased: bool) -> Tensor:
-    n = len(points)
+def _to_gaussian(
+    z: Tensor, kernel: Kernel, smoothed: Kernel, heights: list[float], unbiased: bool
+) -> Tensor:
+    """`heights[0] E kernel(z, z') - 2 heights[1] E smoothed(z, 0) + heights[2]`."""
+    own, across = heights[0] * _pair_share(len(z), unbiased), -2 * heights[1] / len(z)
+    wanted = [needs_gradient(z)]
+    with torch.inference_mode():
+        value, gradient = _pair_sum(kernel, [z], [own], wanted, unbiased)
+        values, slopes = smoothed.values_and_slopes((z * z).sum(1, keepdim=True))
+        value.add_(values.sum(), alpha=across).add_(heights[2])
+        gradient.addcmul_(slopes, z, value=2 * across)
+    return with_gradients(value, (z, gradient))
+
+
+def _pair_share(n: int, unbiased: bool) -> float:
     if unbiased and n < 2:
         raise ValueError("The unbiased MMD needs at least 2 points in each set, got 1.")
-    return _pair_sum(kernel, points, None, 1 / (n * (n - unbiased)), skip_self=unbiased)
+    return 1 / (n * (n - unbiased))
 
 
 def _pair_sum(
-    kernel: Kernel, a: Tensor, b: Tensor | None, weight: float, skip_self: bool = False
-) -> Tensor:
-    """`weight` times the sum of `k(a_i, b_j)`, tile by tile. Without `b`, of `k(a_i, a_j)`."""
-    within, dim = b is None, a.shape[1]
-    b = a if b is None else b
-    wants_a, wants_b = needs_gradient(a), needs_gradient(b)
-    tile = CPU_TILE if a.is_cpu else GPU_TILE
-    with torch.no_grad():
-        # A row of `left` times a row of `right` is a squared distance. The same two matrices
-        # then turn a tile of slopes into its weighted sums of points and its plain sums.
-        left = _padded(a)
-        plain = left if within else _padded(b)
-        right = torch.cat([plain[:, :dim] * -2, plain[:, dim:].flip(1)], dim=1)
-        sums_a = torch.zeros_like(left) if wants_a else left
-        sums_b = torch.zeros_like(plain) if wants_b and not within else sums_a
-        totals = []
-        for i in range(0, len(a), tile):
-            rows = slice(i, i + tile)
-            for j in range(i if within else 0, len(b), tile):
-                columns, diagonal = slice(j, j + tile), within and i == j
-                if dim == 1:  # on a line some points lie closer than the product can resolve
-                    t = (a[rows] - b[columns].T).square_()
-                else:
-                    t = (left[rows] @ right[columns].T).clamp_min_(0)
-                if diagonal:
-                    t.diagonal().zero_()
-                if wants_a or wants_b:
-                    values, slopes = kernel.values_and_slopes(t)
-                    if wants_a:
-                        sums_a[rows].addmm_(slopes, plain[columns])
-                    if wants_b and not diagonal:
-                        sums_b[columns].addmm_(slopes.T, left[rows])
-                else:
-                    values = kernel.values(t)
-                if diagonal and skip_self:
-                    values.diagonal().zero_()
-                totals.append(values.sum() * (weight * (1 + (within and not diagonal))))
+    kernel: Kernel,
+    sets: Sequence[Tensor],
+    weights: Sequence[float],
+    wanted: Sequence[bool],
+    skip_self: bool,
+) -> tuple[Tensor, Tensor]:
+    """A weighted sum of `k` over all ordered pairs of points, and its gradient, tile by tile.
 
-        def gradient(points: Tensor, sums: Tensor) -> Tensor:
-            pull = torch.addcmul(sums[:, :dim], sums[:, -1:], points, value=-1)
-            return pull.mul_(-2 * weight * (1 + within))
+    Args:
+        kernel: `k`.
+        sets: One or two. The gradient has their rows, one set after the other.
+        weights: `weights[a + b]` is that of a pair from the sets `a` and `b`.
+        wanted: Which sets' part of the gradient to compute.
+        skip_self: Leave out each point's pair with itself.
+    """
+    points = torch.cat(list(sets)).sub_(sets[-1].mean(0))
+    norms, dim = (points * points).sum(1, keepdim=True), points.shape[1]
+    ones = torch.ones_like(norms)
+    # A row of `left` times a row of `right` is a squared distance. `left` then turns a tile of
+    # slopes into its weighted sums of points and its plain sums.
+    left, right = torch.cat([points, norms, ones], 1), torch.cat([points * -2, ones, norms], 1)
+    sums, total = torch.zeros_like(left), left.new_zeros((), dtype=torch.float64)
+    size = CPU_TILE if points.is_cpu else GPU_TILE
+    cuts = [(a, min(size, len(x) - i)) for a, x in enumerate(sets) for i in range(0, len(x), size)]
+    owners, sizes = zip(*cuts, strict=True)
+    parts = [x.split_with_sizes(sizes) if len(sizes) > 1 else [x] for x in (left, right, sums)]
+    for row, column in combinations_with_replacement(map(_Tile, owners, *parts), 2):
+        weight, diagonal = weights[row.owner + column.owner], row is column
+        if dim == 1:  # on a line some points lie closer than the product can resolve
+            t = (row.left[:, :1] - column.left[:, 0]).square_()
+        else:
+            t = functional.linear(row.left, column.right).clamp_min_(0)
+        if diagonal:
+            t.fill_diagonal_(0)
+        if wanted[row.owner] or wanted[column.owner]:
+            values, slopes = kernel.values_and_slopes(t)
+            if wanted[row.owner]:
+                row.sums.addmm_(slopes, column.left, alpha=4 * weight)
+            if wanted[column.owner] and not diagonal:
+                column.sums.addmm_(slopes.T, row.left, alpha=4 * weight)
+        else:
+            values = kernel.values(t)
+        if diagonal and skip_self:
+            values.fill_diagonal_(0)
+        total.add_(values.sum(), alpha=weight * (2 - diagonal))
+    return total.to(points.dtype), (sums[:, -1:] * points).sub_(sums[:, :dim])
 
-        total = torch.stack(totals).sum()
-        gradient_a = gradient(a, sums_a) if wants_a else None
-        gradient_b = gradient(b, sums_b) if wants_b and not within else None
-    return with_gradients(total, (a, gradient_a), (b, gradient_b))
 
-
-def _padded(points: Tensor) -> Tensor:
-    norms = points.square().sum(1, keepdim=True)
-    return torch.cat([points, norms, torch.ones_like(norms)], dim=1)
+class _Tile(NamedTuple):
+    owner: int
+    left: Tensor
+    right: Tensor
+    sums: Tensor

@@ -36,7 +36,7 @@ def distance(function: Distance) -> Distance:
 
 
 def _as_points(name: str, points: Any) -> Tensor:
-    points = at_least_float32(torch.as_tensor(points))
+    points = at_least_float32(points if isinstance(points, Tensor) else torch.as_tensor(points))
     if points.ndim != 2 or 0 in points.shape:
         raise ValueError(f"{name} must hold points of shape (n, d), got {tuple(points.shape)}.")
     return points
@@ -45,8 +45,7 @@ def _as_points(name: str, points: Any) -> Tensor:
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """`|a_i - b_j|^2` by one matrix product. Centre the sets first, or offsets cost digits."""
     norms = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2)
-    product = torch.addmm if a.ndim == 2 else torch.baddbmm
-    return product(norms, a, b.mT, alpha=-2).clamp_min_(0)
+    return torch.addmm(norms, a, b.mT, alpha=-2).clamp_min_(0)
 
 
 def needs_gradient(points: Tensor) -> bool:
@@ -56,16 +55,17 @@ def needs_gradient(points: Tensor) -> bool:
 def with_gradients(value: Tensor, *pairs: tuple[Tensor, Tensor | None]) -> Tensor:
     """Attach to `value` its gradient in each of the `(points, gradient)` pairs that has one.
 
-    Nothing of size `n x m` is then kept for the backward pass.
+    Nothing of size `n x m` is then kept for the backward pass. Both can be computed in inference
+    mode, where each small operation costs less than under `no_grad`.
     """
-    known = [(points, gradient) for points, gradient in pairs if gradient is not None]
+    known = [pair for pair in pairs if pair[1] is not None and pair[0].requires_grad]
     return _Attach.apply(value, [gradient for _, gradient in known], *(p for p, _ in known))
 
 
 class _Attach(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *points: Tensor) -> Tensor:
-        ctx.save_for_backward(*gradients)
+        ctx.save_for_backward(*map(torch.clone, gradients))
         return value.clone()
 
     @staticmethod

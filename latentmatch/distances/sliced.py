@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import linear, normalize
 
 from ..registry import check_count, check_positive
 from .points import distance, with_gradients
@@ -49,25 +49,29 @@ def sliced_wasserstein_to_gaussian(
     seed: int | None = None,
     directions: Tensor | None = None,
 ) -> Tensor:
-    """`sliced_wasserstein` from `z` to `N(0, std^2 I)` itself, with no draws. `p` is 1 or 2."""
+    """`sliced_wasserstein` from `z` to `N(0, std^2 I)` itself, with no draws. `p` is 1 or 2.
+
+    The `i`-th of `n` sorted projections is transported onto the `i`-th of `n` equally likely bins.
+
+    Example:
+        >>> sliced_wasserstein_to_gaussian(torch.zeros(10, 3), std=2.0)
+        tensor(4.)
+    """
     if p not in (1, 2):
         raise ValueError(f"The closed form needs p=1 or p=2, got p={p}.")
     check_positive("std", std)
-    directions = _directions(z, n_projections, seed, directions)
-    edges, means = _normal_bins(len(z), z.dtype, z.device)
+    edges, means, within = _normal_bins(len(z), z.dtype, z.device)
     if p == 1:
-        t = _sorted(directions @ z.T) / std
+        t = _sorted(_directions(z, n_projections, seed, directions) @ z.T) / std
         split = torch.clamp(t.detach(), edges[:-1], edges[1:])
         mass = 2 * torch.special.ndtr(split) - _pair_sums(torch.special.ndtr(edges))
         return std * (t * mass + 2 * _density(split) - _pair_sums(_density(edges))).sum(1).mean()
-    with torch.no_grad():
-        projections = directions @ z.T
-        targets = (means * std).expand_as(projections)
-        gaps = projections.sub_(
-            torch.empty_like(projections).scatter_(1, _order(projections), targets)
-        )
-        value = gaps.square().mean() + std**2 * (1 - means.square().mean())
-        gradient = (gaps.T @ directions).mul_(2 / gaps.numel())
+    with torch.inference_mode():
+        directions = _directions(z, n_projections, seed, directions)
+        gaps = linear(directions, z)
+        gaps.scatter_add_(1, _order(gaps), (means * -std).expand_as(gaps))
+        value = (gaps * gaps).mean().add_(within, alpha=std**2)
+        gradient = torch.addmm(z, gaps.T, directions, beta=0, alpha=2 / gaps.numel())
     return with_gradients(value, (z, gradient))
 
 
@@ -160,7 +164,8 @@ def _directions(like: Tensor, count: int, seed: int | None, given: Tensor | None
     else:  # on the host, so that a seed means the same directions on every device
         generator = torch.Generator().manual_seed(seed)
         draws = torch.randn(shape, generator=generator, dtype=torch.float32)
-    return normalize(draws.to(like))
+    draws = draws.to(like)
+    return draws.div_(torch.linalg.vector_norm(draws, dim=1, keepdim=True).clamp_min_(1e-12))
 
 
 def _along(directions: Tensor, z: Tensor, y: Tensor, p: float) -> Tensor:
@@ -180,9 +185,18 @@ def _along(directions: Tensor, z: Tensor, y: Tensor, p: float) -> Tensor:
 
 
 def _order(rows: Tensor) -> Tensor:
-    if rows.is_cpu:  # NumPy sorts with vector instructions, several times faster than torch
-        return torch.from_numpy(np.argsort(rows.detach().numpy(), axis=1))
-    return rows.argsort(dim=1)
+    if not rows.is_cpu:
+        return rows.argsort(dim=1)
+    # NumPy sorts with vector instructions, several times faster than torch.
+    values = rows.detach().numpy()
+    if values.dtype == np.float64 or not np.isfinite(values).all():
+        return torch.from_numpy(np.argsort(values, axis=1))
+    # Faster still are plain values, so each carries its index in the 29 bits that float32 lacks.
+    keys = np.add(values, 1e-300, dtype=np.float64)  # or a zero would turn denormal
+    bits = keys.view(np.int64)
+    bits |= np.arange(keys.shape[1])
+    keys.sort(axis=1)
+    return torch.from_numpy(np.bitwise_and(bits, 2**29 - 1, out=bits))
 
 
 def _sorted(rows: Tensor) -> Tensor:
@@ -192,11 +206,12 @@ def _sorted(rows: Tensor) -> Tensor:
 
 
 @cache  # never evicted: a captured CUDA graph keeps reading these
-def _normal_bins(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The edges and the means of `n` equally likely bins of `N(0, 1)`."""
+def _normal_bins(n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+    """The edges and means of `n` equally likely bins of `N(0, 1)`, and the variance within them."""
     with torch.inference_mode(False):
         edges = torch.from_numpy(ndtri(np.arange(n + 1) / n))
-        return edges.to(device, dtype), (-n * _density(edges).diff()).to(device, dtype)
+        means = -n * _density(edges).diff()
+        return tuple(x.to(device, dtype) for x in (edges, means, 1 - means.square().mean()))
 
 
 def _density(x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from ..registry import check_count, check_positive
-from .points import distance, squared_distances, with_gradients
+from .points import distance, needs_gradient, squared_distances, with_gradients
 
 MAX_ENTROPIC_PAIRS = 2**27  # half a gigabyte for each float32 matrix
 MAX_EXACT_PAIRS = 2**24  # the solver's time grows about as the cube of the points
@@ -88,29 +88,59 @@ def half_batch_transport(z: Tensor, y: Tensor, eps: float, iterations: int = 24)
         y: Shape `(n, d)`.
         eps: The blur as in `sinkhorn`, or 0 for exact transport on the host.
         iterations: A fixed count, so that nothing is read back from the device.
+
+    Example:
+        >>> z = torch.zeros(4, 2)
+        >>> round(half_batch_transport(z, z + torch.tensor([3.0, 4.0]), eps=1.0).item(), 3)
+        25.0
     """
     if len(z) != len(y) or len(z) < 2:
         raise ValueError(f"The sets need one size of at least 2, got {len(z)} and {len(y)}.")
     half = len(z) // 2
     _check_size(4 * half**2, MAX_ENTROPIC_PAIRS if eps else MAX_EXACT_PAIRS)
-    z1, z2, y1, y2 = (x[start : start + half] for x in (z, y) for start in (0, half))
-    a, b = torch.stack([z1, z2, z1, y1]), torch.stack([y1, y2, z2, y2])
-    with torch.no_grad():
-        cost, shift = _centred_cost(a, b)
+    if eps:
+        eps, iterations = check_positive("eps", eps), check_count("iterations", iterations)
+    wants_y = needs_gradient(y)
+    with torch.inference_mode():
+        # In the cycle z1, y1, y2, z2 each set is transported to the next, with alternating signs.
+        # The squared norms then cancel, and only the products of points are left as the cost.
+        sets = torch.cat([z[:half], y[: 2 * half], z[half : 2 * half]]).view(4, half, -1)
+        means = sets.mean(1, keepdim=True)
+        sets.sub_(means)
+        following = sets.roll(-1, 0)
         if eps:
-            eps = check_positive("eps", eps)
-            f = cost.amin(2, keepdim=True)
-            g = cost.sub_(f).amin(1, keepdim=True)
-            gibbs = cost.sub_(g).mul_(-1 / eps).clamp_min_(LOWEST_EXPONENT).exp_()
-            u, v = _scale(gibbs, check_count("iterations", iterations))
-            values = (f.mT + g + eps * (u * v * half).log()).mean((1, 2))
-            plans = gibbs.mul_(u.mT / half).mul_(v)
+            values, plans = _entropic_products(sets, following, eps, iterations)
         else:
-            plans = torch.stack([_exact_plan(one) for one in cost]).to(z)
-            values = (plans * cost).sum((1, 2))
-        plans[2:].neg_()
-        values = values + shift
-    return _attach(values[:2].sum() - values[2:].sum(), plans, a, b) / 2
+            products = sets @ following.mT
+            plans = torch.stack([_exact_plan(x.max() - x) for x in products]).to(z).mul_(half)
+            values = (plans * products).sum((1, 2)) / -half
+        # The sets' means add the product of z1 - y2 and z2 - y1.
+        shifts = means.roll(1, 0).sub_(means.roll(-1, 0))
+        pulls = torch.baddbmm((plans.mT @ sets).roll(1, 0), plans, following, alpha=-1)
+        pulls.add_(shifts).div_(half)[1::2].neg_()
+        value = values[::2].sum().sub_(values[1::2].sum()).sub_((shifts[0] * shifts[3]).sum())
+        odd_row = [z.new_zeros(1, z.shape[1])] * (len(z) % 2)
+        gradient_z = torch.cat([pulls[0], pulls[3], *odd_row])
+        gradient_y = torch.cat([pulls[1], pulls[2], *odd_row]) if wants_y else None
+    return with_gradients(value, (z, gradient_z), (y, gradient_y))
+
+
+def _entropic_products(a: Tensor, b: Tensor, eps: float, iterations: int) -> tuple[Tensor, Tensor]:
+    """Transport from each centred `a[k]` to `b[k] = a[k + 1]`, for the cost `-a b` and `eps / 2`.
+
+    Returns the values, and plans whose rows sum to 1.
+    """
+    norms = (b * b).sum(2).unsqueeze(1)
+    widths = norms.mean(2, keepdim=True).sqrt_().clamp_min_(1e-12)
+    # The potential between two round Gaussians of these widths: a start that saves iterations.
+    start = norms.mul_(widths.roll(1, 0).div_(widths))
+    logits = torch.baddbmm(start, a, b.mT, beta=-1 / eps, alpha=2 / eps)
+    f = logits.amax(2, keepdim=True)
+    g = logits.sub_(f).amax(1, keepdim=True)
+    gibbs = logits.sub_(g).clamp_min_(LOWEST_EXPONENT).exp_()
+    u, v = _scale(gibbs, iterations)
+    potentials = (u * v).mul_(a.shape[1]).log_().sub_(f.mT).sub_(g).sub_(start, alpha=1 / eps)
+    return potentials.mean((1, 2)).mul_(eps / 2), gibbs.mul_(u.mT).mul_(v)
 
 
 def _check_size(pairs: int, limit: int) -> None:

@@ -9,7 +9,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
+from ..data import read_rows
 from ..registry import check_choice, check_count
 from . import drawing
 from .drawing import GRID_DEPTH, GRID_WIDTH, MAX_POINTS, Preview
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["codes", "history", "latent_grid", "overview", "paths", "reconstructions", "samples"]
+__all__ = ["codes", "frames", "history", "latent_grid", "overview", "paths", "reconstructions", "samples"]
 
 
 def overview(model: ModelOrPair, X: Any, y: Any = None, *, prior: Any = None) -> "Figure":
@@ -83,8 +85,21 @@ def paths(
         >>> ax = paths((lambda x: x, lambda z: z), np.eye(4), method="spherical")
     """
     subject = Subject.read(model, X, y, MAX_POINTS)
-    frames = _some(subject, check_count("n", n) + 1).paths(steps, method)[:n]
-    return drawing.draw_paths(_axes(ax), frames, subject.rows)
+    decoded = _some(subject, check_count("n", n) + 1).paths(steps, method)[:n]
+    return drawing.draw_paths(_axes(ax), decoded, subject.rows)
+
+
+def frames(paths: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Paths of your own choice, shape `(n, steps, *row shape)`, as `WAE.interpolate` gives them.
+
+    Example:
+        >>> ax = frames(np.random.default_rng(0).random((2, 5, 8, 8)))
+    """
+    paths = torch.as_tensor(paths).detach().cpu()
+    if paths.ndim < 3:
+        raise ValueError(f"paths must have shape (n, steps, ...), got {tuple(paths.shape)}.")
+    rows, _ = read_rows(paths.flatten(0, 1))
+    return drawing.draw_paths(_axes(ax), rows.reshape(paths.shape), rows)
 
 
 def codes(

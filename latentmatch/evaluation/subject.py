@@ -38,6 +38,8 @@ class Subject:
     def read(cls, model: ModelOrPair, X: Any, y: Any, limit: int | None, prior: Any = None) -> Self:
         """Check the arguments, and keep a seeded subsample of at most `limit` rows."""
         rows, labels = read_rows(as_source(X, y), limit)
+        if y is not None and labels is not None and labels.ndim > 1:
+            raise ValueError(f"y must hold one label for each row, got shape {labels.shape}.")
         return cls(as_model(model, rows, prior), rows, labels, getattr(X, "columns", None))
 
     def __len__(self) -> int:

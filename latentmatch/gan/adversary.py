@@ -10,6 +10,8 @@ from ..registry import check_positive
 from .losses import Loss
 from .penalties import Penalty
 
+MODELESS = (nn.Sequential, nn.Flatten, nn.Linear, nn.LayerNorm, nn.LeakyReLU, nn.ReLU, nn.SiLU)
+
 
 class Adversary(nn.Module):
     """One side of a GAN. `update` trains the critic; a call gives the generator's loss.
@@ -53,18 +55,21 @@ class Adversary(nn.Module):
         self.trained = [name for name, p in critic.named_parameters() if p.requires_grad]
         if not self.trained:
             raise ValueError("The critic has no parameter to train. Does another Adversary own it?")
+        # Walking the critic's layers at each step would cost as much as running a small one.
+        places = (name.rpartition(".") for name in self.trained)
+        self._places = [(critic.get_submodule(path), name) for path, _, name in places]
+        self._has_modes = any(type(layer) not in MODELESS for layer in critic.modules())
         self.optimizer = Adam(self._weights(), check_positive("lr", lr), betas)
         critic.requires_grad_(False)
 
     def score(self, points: Tensor) -> Tensor:
         """The critic's outputs: shape `(n,)`, or `(n, features)` if the loss reads features."""
         outputs = self.critic(points.to(self._dtype))
-        outputs = outputs.reshape(len(points), -1)
         if self.loss.features > 1:
-            return outputs
-        if outputs.shape[1] != 1:
-            raise ValueError(f"The critic must give one score a row, got {outputs.shape[1]}.")
-        return outputs[:, 0]
+            return outputs.reshape(len(points), -1)
+        if (count := outputs.numel() // len(points)) != 1:
+            raise ValueError(f"The critic must give one score a row, got {count}.")
+        return outputs.reshape(-1)
 
     def forward(self, real: Tensor, fake: Tensor) -> Tensor:
         """The generator's loss. Its gradient reaches `fake` alone."""
@@ -72,8 +77,8 @@ class Adversary(nn.Module):
             self.critic.eval()
         with full_precision(fake.device):
             real = at_least_float32(real.detach())
-            on_real = self.score(real) if self.loss.generator_reads_real else None
-            loss = self.loss.generator(on_real, self.score(fake))  # type: ignore[arg-type]
+            on_real = self.score(real) if self.loss.generator_reads_real else real.new_empty(0)
+            loss = self.loss.generator(on_real, self.score(fake))
             return loss if self.penalty is None else self.penalty.rescale(loss, real)
 
     def critic_loss(self, real: Tensor, fake: Tensor, offset: Tensor | None = None) -> Tensor:
@@ -84,13 +89,13 @@ class Adversary(nn.Module):
         with full_precision(fake.device), torch.inference_mode(False), torch.enable_grad():
             points = torch.cat([real.detach(), fake.detach()]).to(self._dtype)
             sizes = [len(real), len(fake)]
-            real, fake = points.split(sizes)
-            outputs = self.score(points).split(sizes)
+            outputs = self.score(points).split_with_sizes(sizes)
             loss = self.loss.critic(
                 outputs[0], outputs[1] if offset is None else outputs[1] - offset
             )
             if self.penalty is None:
                 return loss
+            real, fake = points.split_with_sizes(sizes)
             if self.loss.penalty_rows:
                 stride = -(-len(real) // self.loss.penalty_rows)
                 real, fake = real[::stride], fake[::stride]
@@ -116,13 +121,13 @@ class Adversary(nn.Module):
 
     @property
     def _dtype(self) -> torch.dtype:
-        return next(self.critic.parameters()).dtype
+        return getattr(*self._places[0]).dtype
 
     def _set_learning(self, weights: list[Tensor], learning: bool) -> None:
-        self.critic.train(learning)
+        if self._has_modes:
+            self.critic.train(learning)
         for weight in weights:
             weight.requires_grad_(learning)
 
     def _weights(self) -> list[Tensor]:
-        weights = dict(self.critic.named_parameters())
-        return [weights[name] for name in self.trained]
+        return [getattr(layer, name) for layer, name in self._places]

@@ -10,7 +10,7 @@ Example:
 """
 
 from .adversarial import Adversarial
-from .base import Matcher, NoMatcher
+from .base import Learner, Matcher, NoMatcher
 from .distance import (
     MMD,
     CramerWold,
@@ -21,6 +21,7 @@ from .distance import (
     SphericalSliced,
 )
 from .labelled import LabelRegularized
+from .mixture import MixtureKL
 from .named import make, names, register
 from .variational import Variational
 
@@ -30,8 +31,10 @@ __all__ = [
     "CramerWold",
     "ExactTransport",
     "LabelRegularized",
+    "Learner",
     "Matcher",
     "MaxSliced",
+    "MixtureKL",
     "NoMatcher",
     "Sinkhorn",
     "Sliced",

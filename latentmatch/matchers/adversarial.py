@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from .. import gan, nets
 from ..priors import Prior
 from ..randomness import seeded
-from ..registry import check_choice, check_count, check_positive
-from .base import Matcher, check_codes
+from ..registry import check_count, check_options, check_positive
+from .base import Learner
 
 
-class Adversarial(Matcher):
+class Adversarial(Learner):
     """Any GAN loss with any penalty and any critic, on the codes (Makhzani et al. 2015).
 
     Args:
@@ -51,9 +51,8 @@ class Adversarial(Matcher):
             critic = _PlusLogPrior(critic, self.prior, loss)
         self.adversary = gan.Adversary(critic, loss, penalty, lr)
 
-    def update(self, z: Tensor, y: Tensor | None = None) -> None:
-        check_codes(self, (z,))
-        fake = self.standardise(z.detach())
+    def learn(self, z: Tensor) -> None:
+        fake = self.standardise(z)
         for _ in range(self.steps):
             self.adversary.update(self.standardise(self.draws(z)), fake)
 
@@ -94,11 +93,9 @@ LATENT_SETTINGS: dict[str, dict[str, Any]] = {
 _OWN_OPTIONS = ("critic", "lr", "steps", "log_prior", "alpha")
 
 
-def from_preset(name: str, prior: Prior, /, **options: Any) -> Adversarial:
-    """The GAN layer's method `name`, on codes."""
-    preset = gan.PRESETS["sgan" if name == "wae-gan" else name]
-    for option in options:
-        check_choice(f"{name!r} option", option, [*_OWN_OPTIONS, *preset.options()])
+def from_preset(name: str, preset: gan.Preset, prior: Prior, /, **options: Any) -> Adversarial:
+    """A method of the GAN layer, on codes."""
+    check_options(name, options, [*_OWN_OPTIONS, *preset.options()])
     options = LATENT_SETTINGS.get(name, {}) | options
     own = {key: options[key] for key in _OWN_OPTIONS if key in options}
     return Adversarial(prior, *preset.build(**options), **own)

@@ -1,11 +1,16 @@
 """The interface of a matcher."""
 
+import warnings
+
+import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from ..autoencoder import Code
 from ..precision import at_least_float32
-from ..priors import Prior, as_prior
+from ..priors import Gaussian, Prior, as_prior
+
+PATIENCE = 20  # training calls without any update, before a warning
 
 
 class Matcher(nn.Module):
@@ -48,7 +53,10 @@ class Matcher(nn.Module):
 
     def standardise(self, z: Tensor) -> Tensor:
         """`z` in units where the prior has mean 0 and a mean variance of 1."""
-        return (at_least_float32(z) - self.prior.mean.to(z.device)) / self.prior.std
+        z, prior = at_least_float32(z), self.prior
+        if type(prior) is Gaussian:  # which is centred
+            return z if prior.std == 1 else z / prior.std
+        return (z - prior.mean.to(z.device)) / prior.std
 
 
 def check_codes(matcher: Matcher, arguments: tuple[Tensor, ...]) -> None:
@@ -57,6 +65,39 @@ def check_codes(matcher: Matcher, arguments: tuple[Tensor, ...]) -> None:
             raise ValueError(
                 f"{type(matcher).__name__} needs at least {matcher.min_rows} codes of size "
                 f"{matcher.prior.dim}, got shape {tuple(z.shape)}."
+                + " Give your DataLoader drop_last=True."
+                * (z.shape == (1, matcher.prior.dim))
+            )
+
+
+class Learner(Matcher):
+    """A matcher that learns from the codes. A subclass defines `learn` and `forward`."""
+
+    def __init__(self, prior: Prior | Distribution) -> None:
+        super().__init__(prior)
+        self._calls_before_update: int | None = 0
+        self.register_forward_pre_hook(_warn_if_never_updated)
+
+    def update(self, z: Tensor, y: Tensor | None = None) -> None:
+        """Learn from the codes. In eval mode nothing changes, so held-out data stays held out."""
+        check_codes(self, (z,))
+        if self.training:
+            self._calls_before_update = None
+            self.learn(z.detach())
+
+    def learn(self, z: Tensor) -> None:
+        """One step on detached codes, shape `(n, prior.dim)`."""
+        raise NotImplementedError
+
+
+def _warn_if_never_updated(matcher: Learner, _: object) -> None:
+    if matcher._calls_before_update is not None and matcher.training and torch.is_grad_enabled():
+        matcher._calls_before_update += 1
+        if matcher._calls_before_update == PATIENCE:
+            warnings.warn(
+                f"{type(matcher).__name__} learns from the codes, but has not seen any. Call "
+                "matcher.update(z) before matcher(z) in each step.",
+                stacklevel=5,
             )
 
 

@@ -1,6 +1,6 @@
 """Send each class to its own component of a mixture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -32,7 +32,12 @@ class LabelRegularized(Matcher):
     """
 
     def __init__(
-        self, name: str, prior: Mixture, shares: Sequence[float], /, **options: Any
+        self,
+        name: str | Callable[..., Matcher],
+        prior: Mixture,
+        shares: Sequence[float],
+        /,
+        **options: Any,
     ) -> None:
         super().__init__(prior)
         if not isinstance(prior, Mixture) or len(prior.means) != len(shares):

@@ -7,6 +7,7 @@ from ..registry import Registry
 from . import distance
 from .adversarial import from_preset
 from .base import Matcher, NoMatcher
+from .mixture import MixtureKL
 from .variational import Variational
 
 REGISTRY: Registry[Matcher] = Registry(
@@ -21,9 +22,15 @@ REGISTRY: Registry[Matcher] = Registry(
         "max-sliced": distance.MaxSliced,
         "spherical-sliced": distance.SphericalSliced,
         "exact-ot": distance.ExactTransport,
+        "gmm-kl": MixtureKL,
         "vae": Variational,
-        "wae-gan": partial(from_preset, "wae-gan", log_prior=True),
-        **{name: partial(from_preset, name) for name in gan.names()},
+        "wae-gan": partial(from_preset, "wae-gan", gan.PRESETS["sgan"], log_prior=True),
+        **{name: partial(from_preset, name, preset) for name, preset in gan.PRESETS.items()},
     },
 )
-make, names, register = REGISTRY.make, REGISTRY.names, REGISTRY.register
+make = REGISTRY.make
+"""`make(name, prior, **options)` builds a matcher. `options` go to its class."""
+names = REGISTRY.names
+"""`names()` lists what `make` and `WAE(matcher=...)` accept."""
+register = REGISTRY.register
+"""`register(name, factory)` names your own class or function of a prior, in this process."""

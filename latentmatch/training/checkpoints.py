@@ -21,6 +21,8 @@ from .settings import describe, differences
 FIRST_WRITE = 0.5  # seconds into a run
 FILE = "checkpoint.safetensors"
 WRITE_SHARE = 0.03  # of the run's time
+# What a `WAE` of format 1 had for the choices that format 2 records.
+FORMAT_1_CHOICES = {"components": 0, "depth": 2, "margin": 0.0, "even_flags": False}
 
 
 @dataclass
@@ -85,21 +87,33 @@ class Checkpoint:
         self.due = start + (time.perf_counter() - start) / WRITE_SHARE
 
     def _read(self) -> tuple[dict[str, Tensor], Progress]:
-        tensors, header = serialization.unpack(self.path)
-        serialization.check_version(header, self.path)
+        tensors, header = _unpack(self.path)
         if changed := differences(header["settings"], self.settings):
+            other_rows = header["settings"].get("data") != self.settings.get("data")
+            hint = " A split or an augmentation without a seed gives other data." * other_rows
             raise ValueError(
                 f"{self.path} is from another run, which differs in: {'; '.join(changed)}. "
-                "Use the same settings, or another checkpoint_dir."
+                f"Use the same settings, or another checkpoint_dir.{hint}"
             )
         lines = tensors.pop("history").numpy().tobytes().strip().splitlines()
         return tensors, Progress(**header["progress"], history=list(map(json.loads, lines)))
 
 
-def seed_for(random_state: RandomState, folder: str | PathLike[str] | None) -> int:
-    """A run's seed. A resumed run keeps its first one, so that it is set up as it was then."""
-    seed = as_seed(random_state)
+def resumption(
+    random_state: RandomState, folder: str | PathLike[str] | None
+) -> tuple[int, dict[str, Any]]:
+    """A run's seed, and its settings if it has begun, so that it is set up as it was then."""
+    seed, settings = as_seed(random_state), {}
     if folder is not None and distributed.rank() == 0:
         with suppress(OSError, ValueError, KeyError):  # `Checkpoint.read` names what is wrong
-            seed = serialization.unpack(Path(folder) / FILE)[1]["progress"]["seed"]
-    return distributed.agreed(seed)
+            header = _unpack(Path(folder) / FILE)[1]
+            seed, settings = header["progress"]["seed"], header["settings"]
+    return distributed.agreed((seed, settings))
+
+
+def _unpack(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    tensors, header = serialization.unpack(path)
+    serialization.check_version(header, path)
+    if header["format_version"] == 1 and "width" in header["settings"]:  # a `Trainer`'s has none
+        header["settings"] |= FORMAT_1_CHOICES
+    return tensors, header

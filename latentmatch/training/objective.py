@@ -1,5 +1,6 @@
 """The loss of one batch, term by term."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
@@ -55,7 +56,7 @@ class Objective(nn.Module):
         with self._autocast(x):
             output = self.encode(noisy)
         to_decode, to_match = self.balance(output) if self.weight is None else (output, output)
-        jitter = x.new_empty(n, model.sizes[1]).normal_()
+        jitter = x.new_empty(n, model.widths.log_variance).normal_()
 
         def decode(z: Tensor, condition: Tensor | None) -> Tensor:
             with self._autocast(x):
@@ -69,6 +70,7 @@ class Objective(nn.Module):
         everyone = model.unpack(gather(to_match, n), jitter)
         self.matcher.update(everyone.z.detach(), labels)
         mismatch = self.matcher.score(everyone, labels)
+        _check_mismatch(self.matcher, mismatch, everyone.z)
 
         step = Step(model, x, own_labels, code, condition, reconstruction, cost.detach(), decode)
         further = [regularizer(step) for regularizer in self.regularizers.values()]
@@ -92,3 +94,12 @@ class Objective(nn.Module):
             return nullcontext()
         # Cached casts would be frozen into a CUDA graph.
         return torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False)
+
+
+def _check_mismatch(matcher: Matcher, mismatch: object, z: Tensor) -> None:
+    name = type(matcher).__name__
+    if not isinstance(mismatch, Tensor) or mismatch.ndim:
+        got = f"shape {tuple(mismatch.shape)}" if isinstance(mismatch, Tensor) else repr(mismatch)
+        raise ValueError(f"{name} must return one number, as a tensor of shape (), got {got}.")
+    if z.requires_grad and not mismatch.requires_grad:
+        warnings.warn(f"{name}'s loss has no gradient, so it cannot move the codes.", stacklevel=1)

@@ -21,7 +21,7 @@ from .stepper import Stepper
 
 READ_EVERY = 50  # steps between two reads of the loss terms from the device
 WARM_UP = 30  # steps at most
-BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 @dataclass
@@ -73,6 +73,9 @@ class Run:
         """Train to the end of the budget. `report` gets each epoch's record, and may stop it."""
         try:
             with tqdm(total=1.0, disable=not verbose or distributed.rank(), bar_format=BAR) as bar:
+                if self.progress.step:
+                    state = "Already finished" if self._over() else "Resumed"
+                    bar.set_description_str(f"{state} at step {self.progress.step}: ")
                 while not self._over():
                     self._train_epoch(lr, bar)
                     record = self._close_epoch()

@@ -21,7 +21,7 @@ from ..randomness import RandomState, seeded
 from ..registry import check_choice, check_count, check_positive
 from ..regularizers import Regularizer
 from .callbacks import Callback, Record
-from .checkpoints import Checkpoint, seed_for
+from .checkpoints import Checkpoint, resumption
 from .objective import Objective
 from .run import Budget, Run
 from .stepper import Stepper
@@ -94,7 +94,7 @@ class Trainer:
         validation = None if X_val is None else as_source(X_val, y_val)
         settings = {name: getattr(self, name) for name in (field.name for field in fields(self))}
         distributed.join(distributed.pick_device(self.device))
-        seed = seed_for(self.random_state, self.checkpoint_dir)
+        seed, _ = resumption(self.random_state, self.checkpoint_dir)
         return self.run(source, facts, validation, settings, seed, started)
 
     def run(
@@ -177,7 +177,7 @@ class Trainer:
         if facts.shape != training.shape:
             raise ValueError(f"X has rows of shape {training.shape}, but X_val of {facts.shape}.")
         facts.classes = training.classes
-        if self.model.n_classes and not self.model.sizes[2]:
+        if self.model.needs_labels:
             with seeded(0):
                 if next(source.blocks())[1] is None:
                     raise ValueError("The decoder reads labels, so X_val needs them: pass y_val.")
