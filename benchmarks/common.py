@@ -1,10 +1,13 @@
-"""What several benchmarks share: data sets, two scores and the printing."""
+"""What several benchmarks share: data sets, two scores, the clock and the printing."""
 
 import argparse
+import statistics
+import time
 from functools import cache
 
 import numpy as np
 import ot
+import torch
 from sklearn import datasets
 from sklearn.decomposition import PCA
 from sklearn.model_selection import train_test_split
@@ -53,6 +56,30 @@ def prior_gap(wae, train):
         ot.sliced_wasserstein_distance(z, draws, n_projections=100, seed=0) for z in (codes, twin)
     ]
     return float(sliced[0] - sliced[1])
+
+
+def in_turns(functions, device, seconds=0.7, least=3):
+    """The median seconds of each function, over rounds that run them one after the other."""
+    rounds, start = [], time.perf_counter()
+    while len(rounds) < least or time.perf_counter() - start < seconds:
+        rounds.append([])
+        for function in functions:
+            times = [timed(function, device)]
+            while sum(times) < 0.03:  # the first call finds the cache full of the other's data
+                times.append(timed(function, device))
+            rounds[-1].append(statistics.median(times))
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def timed(function, device):
+    start = time.perf_counter()
+    function()
+    torch.get_device_module(device).synchronize()
+    return time.perf_counter() - start
+
+
+def with_spread(values):
+    return f"{values.mean():.3g} ± {values.std():.1g}"
 
 
 def parser(description):

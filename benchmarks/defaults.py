@@ -1,6 +1,6 @@
 """Train matchers at their defaults, one thread each, and print error, prior gap and seconds.
 
-    python benchmarks/defaults.py core          six matchers, four data sets, three code sizes
+    python benchmarks/defaults.py core          seven matchers, four data sets, three code sizes
     python benchmarks/defaults.py all           every matcher, three seeds, latent_dim=8
     python benchmarks/defaults.py regularizers
 
@@ -23,7 +23,7 @@ import latentmatch as lm
 
 RESULTS = Path("out/defaults.jsonl")
 KEY = ["data", "dim", "method", "seed"]
-CORE = ["none", "sgan", "wgan-gp", "sliced", "mmd", "cramer-wold", "sinkhorn"]
+CORE = ["none", "sgan", "wgan-gp", "sliced", "mmd", "cramer-wold", "sinkhorn", "gmm-kl"]
 
 
 def plan(suite, seeds):
@@ -44,7 +44,8 @@ def run(job, device):
     train, test = common.load(data)
     settings = {"matcher": method, "prior": "sphere" if method == "spherical-sliced" else "auto"}
     if method in lm.regularizers.names():
-        settings = {"regularizers": [method], "random_encoder": method == "log-variance"}
+        settings = {"matcher": "sinkhorn", "regularizers": [method]}
+        settings["random_encoder"] = method == "log-variance"
     epochs = 40 if data == "fashion-4k" else None
     wae = lm.WAE(dim, epochs=epochs, device=device, verbose=0, random_state=seed, **settings)
     clock = time.process_time if device == "cpu" else time.perf_counter

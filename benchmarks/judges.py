@@ -9,6 +9,7 @@ from torch import nn
 import latentmatch as lm
 
 CACHE = Path("out/judges")
+SCORES = ["samples", "samples, 2nd judge", "midpoints", "midpoints, 2nd judge", "MSE"]
 
 
 def shallow():

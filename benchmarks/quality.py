@@ -1,6 +1,7 @@
 """Quality in equal time: our defaults against pythae's AAE after 12 epochs of Fashion-MNIST.
 
-Each figure is the baseline's score over ours, so higher is better.
+Each figure is the baseline's score over ours, so higher is better. It also writes samples of
+every model, and a plot of the scores against seconds, into out/.
 """
 
 import time
@@ -12,44 +13,69 @@ import numpy as np
 import pandas as pd
 import peer
 import torch
+from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
 import latentmatch as lm
 
-SCORES = ["samples", "samples, 2nd judge", "midpoints", "midpoints, 2nd judge", "MSE"]
-RUNS = {
-    "defaults": (1, []),
-    "defaults, a sixth of the time": (1 / 6, []),
-    "realism": (1, ["realism"]),
-}
+OUT, BASELINE = Path("out"), "pythae AAE"
+# A model's name, and the shares of the baseline's time that it gets.
+RUNS = {"defaults": (1 / 6, 1 / 2, 1), "realism": (1,)}
 
 
 def strip(decode):
-    """Two rows of samples, from the same draws for every model."""
+    """Two lines of samples, from the same draws for every model."""
     draws = torch.randn(48, 16, generator=torch.Generator().manual_seed(0))
     rows = decode(draws).numpy().reshape(2, 24, 28, 28).transpose(0, 2, 1, 3).reshape(56, -1)
     return np.pad(rows, [(0, 4), (0, 0)], constant_values=255)
 
 
+def one_seed(seed, device):
+    train, test = common.load("fashion")
+    model, budget = peer.train("aae", train, 12, seed, device)
+    encode, decode = peer.coders(model)
+    yield (BASELINE, 1, seed, budget, *judges.scores(encode, decode, test)), strip(decode)
+    for name, shares in RUNS.items():
+        for share in shares:
+            wae = lm.WAE(16, max_time=share * budget, device=device, random_state=seed, verbose=0)
+            wae.set_params(regularizers=None if name == "defaults" else [name])
+            start = time.perf_counter()
+            wae.fit(train)
+            seconds = time.perf_counter() - start
+            scores = judges.scores(wae.transform, wae.inverse_transform, test)
+            yield (name, share, seed, seconds, *scores), strip(wae.inverse_transform)
+
+
+def ratios(runs):
+    baseline = runs[runs.run == BASELINE].set_index("seed")[judges.SCORES]
+    ours = runs[runs.run != BASELINE].copy()
+    ours[judges.SCORES] = baseline.loc[ours.seed].to_numpy() / ours[judges.SCORES]
+    table = pd.concat([runs[runs.run == BASELINE], ours]).drop(columns="seed")
+    return table.groupby(["run", "share"], sort=False).agg(common.with_spread)
+
+
+def plot(runs):
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    titles = {"samples": "samples (Fréchet)", "midpoints": "midpoints (Fréchet)", "MSE": "test MSE"}
+    for ax, (score, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        for (name, group), colour in zip(runs.groupby("run"), ["C0", "0.3", "C1"], strict=True):
+            means = group.groupby("share")[["seconds", score]].mean()
+            ax.plot(means.seconds, means[score], "o-", color=colour, label=name)
+            ax.plot(group.seconds, group[score], ".", color=colour, alpha=0.35)
+        ax.set(title=title, xlabel="seconds of training", xlim=0, ylim=(0, 1.1 * runs[score].max()))
+        ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(title="lower is better", frameon=False, loc="lower left")
+    return figure
+
+
 if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    options, rows = parser.parse_args(), []
-    train, test = common.load("fashion")
-    for seed in range(options.seeds):
-        model, seconds = peer.train("aae", train, 12, seed, options.device)
-        encode, decode = peer.coders(model)
-        baseline, strips = np.array(judges.scores(encode, decode, test)), [strip(decode)]
-        rows.append(["pythae's own scores", seconds, *baseline])
-        for name, (share, regularizers) in RUNS.items():
-            wae = lm.WAE(16, max_time=share * seconds, regularizers=regularizers, verbose=0)
-            start = time.perf_counter()
-            wae.set_params(device=options.device, random_state=seed).fit(train)
-            taken = time.perf_counter() - start
-            ours = judges.scores(wae.transform, wae.inverse_transform, test)
-            rows.append([name, taken, *baseline / ours])
-            strips.append(strip(wae.inverse_transform))
-    common.show(
-        pd.DataFrame(rows, columns=["run", "seconds", *SCORES]).groupby("run", sort=False).mean()
-    )
-    imsave(Path("out/quality.png"), np.kron(np.concatenate(strips), np.ones((2, 2))), cmap="gray")
+    options = parser.parse_args()
+    results = [run for seed in range(options.seeds) for run in one_seed(seed, options.device)]
+    rows, strips = zip(*results, strict=True)
+    runs = pd.DataFrame(rows, columns=["run", "share", "seed", "seconds", *judges.SCORES])
+    runs.to_csv(OUT / "quality.csv", index=False)
+    common.show(ratios(runs))
+    plot(runs).savefig(OUT / "quality.png", dpi=110)
+    imsave(OUT / "samples.png", np.kron(np.concatenate(strips), np.ones((2, 2))), cmap="gray")

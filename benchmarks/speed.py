@@ -5,8 +5,6 @@ python benchmarks/speed.py epochs      Fashion-MNIST, pythae's networks, batch 1
 """
 
 import math
-import statistics
-import time
 
 import common
 import geomloss
@@ -21,26 +19,6 @@ from torch import nn
 import latentmatch as lm
 
 SIZES = [(128, 8), (128, 64), (256, 16), (1024, 8), (1024, 64)]
-
-
-def in_turns(functions, device, seconds=0.7, least=3):
-    """The median seconds of each function, over rounds that run them one after the other."""
-    rounds, start = [], time.perf_counter()
-    while len(rounds) < least or time.perf_counter() - start < seconds:
-        rounds.append([])
-        for function in functions:
-            times = [timed(function, device)]
-            while sum(times) < 0.03:  # the first call finds the cache full of the other's data
-                times.append(timed(function, device))
-            rounds[-1].append(statistics.median(times))
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
-
-
-def timed(function, device):
-    start = time.perf_counter()
-    function()
-    torch.get_device_module(device).synchronize()
-    return time.perf_counter() - start
 
 
 def pythae_mmd(z, y):
@@ -159,7 +137,7 @@ def matchers(device):
         z, y = (1.2 * prior.sample(n)).requires_grad_(), prior.sample(n)
         for name, rival, ours, theirs, accuracy in contests(z, y, prior):
             calls = [lambda f=f, z=z: gradient(f, z) for f in (ours, theirs)]
-            mine, other = in_turns(calls, device)
+            mine, other = common.in_turns(calls, device)
             rows.append(
                 (name, rival, f"{n} x {d}", f"{other / mine:.1f}x ({1e3 * mine:.2g} ms)", *accuracy)
             )
@@ -212,7 +190,7 @@ def epochs(device, count=2):
     }
     for precision in ["float32", "auto"][: 1 + native]:
         runs |= {f"{m}, {precision}": lambda m=m, p=precision: ours(m, p) for m in ("mmd", "sgan")}
-    seconds = pd.Series(in_turns(runs.values(), device), list(runs)) / count
+    seconds = pd.Series(common.in_turns(runs.values(), device), list(runs)) / count
     table = pd.DataFrame(
         {"seconds an epoch": seconds, "over bare": seconds / seconds["bare networks"]}
     )

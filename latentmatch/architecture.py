@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -106,8 +107,11 @@ class Spread(NamedTuple):
 
 
 @torch.no_grad()
-def calibrate(model: Autoencoder, sample: Tensor, spread: Spread) -> None:
-    """Fit the fixed parts of the default networks to the prior and to scaled rows."""
+def calibrate(model: Autoencoder, sample: Tensor, spread: Spread, gain: float) -> None:
+    """Fit the default networks to the prior and to scaled rows.
+
+    `gain` scales their hidden layers. A norm follows each, so it only steadies the first steps.
+    """
     mean, std, prior, dim = spread.mean, spread.std, model.prior, model.prior.dim
     encoder, decoder = model.encoder, model.decoder
     if isinstance(encoder, nets.Standardised):
@@ -129,6 +133,11 @@ def calibrate(model: Autoencoder, sample: Tensor, spread: Spread) -> None:
         level = (mean + decoder.margin) / (1 + 2 * decoder.margin)
         decoder.output_mean.copy_(level.logit(eps=0.02) if decoder.bounded else mean)
         decoder.output_std.fill_(4 * std if decoder.bounded else std)
+    for net in encoder, decoder:
+        for layer, after in pairwise(net.body if isinstance(net, nets.Standardised) else ()):
+            if isinstance(after, nn.LayerNorm):
+                for parameter in layer.parameters():
+                    parameter.mul_(gain)
     into, back = (getattr(net, "shortcut", None) for net in (encoder, decoder))
     if isinstance(encoder, nets.Standardised) and into is not None and back is not None:
         lengths = spread.lengths.clamp_min(0.05)  # or an axis with no variance would be blown up

@@ -43,6 +43,7 @@ class Sizes(NamedTuple):
     components: int
     depth: int
     margin: float
+    gain: float  # on the first weights
     batch_size: int
     steps: int
     lr: float
@@ -62,7 +63,8 @@ def sizes_for(n: int, features: int, dim: int, missed: float, bounded: bool) -> 
         # Pixels are so correlated that an MLP learns faster from fewer, decorrelated inputs.
         components=components if many_images and features > 2 * components else 0,
         depth=3 if many_images else 2,
-        margin=0.04 if many_images else 0.0,
+        margin=0.04 if bounded else 0.0,
+        gain=3.0 if many_images else 1.0,
         batch_size=256 if large else 128,
         steps=round(300 * max(1, n / 300) ** 0.35),
         lr=1e-2,
@@ -136,7 +138,7 @@ def assemble(
         margin=sizes.margin if cost in CLIPPABLE_COSTS else 0.0,
     )
     model = architecture.build(matcher.prior, scaler, params["encoder"], params["decoder"])
-    calibrate(model, sample, spread)
+    calibrate(model, sample, spread, sizes.gain)
 
     def given(name: str, default: Any) -> Any:
         return default if params[name] in (None, "auto") else params[name]

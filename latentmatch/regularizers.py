@@ -212,11 +212,11 @@ class Realism(Regularizer):
     Args:
         weight: As for every regulariser.
         critic: Your own network, from scaled rows to one number each.
-        lr: The critic's rate.
+        lr: The critic's rate. A faster critic gives worse samples.
     """
 
     def __init__(
-        self, weight: float = 0.3, critic: nn.Module | None = None, lr: float = 2e-3
+        self, weight: float = 0.6, critic: nn.Module | None = None, lr: float = 2e-4
     ) -> None:
         super().__init__(weight)
         self.critic, self.lr = critic, lr
@@ -224,7 +224,7 @@ class Realism(Regularizer):
     def attach(self, model: Autoencoder, shape: tuple[int, ...]) -> None:
         critic, self.critic = self.critic or nets.data_critic(shape, norm=True), None
         # Without the penalty the two players circle, and the samples get worse.
-        self.adversary = gan.make("sgan-r1", critic, self.lr, weight=1.0)
+        self.adversary = gan.make("sgan-r1", critic, self.lr, weight=0.2)
 
     def term(self, step: Step) -> Tensor:
         n = -(-len(step.x) // 4)  # half a batch in all keeps the critic cheap

@@ -7,13 +7,14 @@ import torch
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 
 import latentmatch as lm
+from latentmatch.training.checkpoints import resumption
 
-CORE = ["sgan", "wgan-gp", "sliced", "mmd", "cramer-wold", "sinkhorn"]
+CORE = ["sgan", "wgan-gp", "sliced", "mmd", "cramer-wold", "sinkhorn", "gmm-kl"]
 
 
 def fit(X, y=None, **settings):
@@ -122,7 +123,84 @@ def test_flags_beside_amounts_are_not_pixels(share):
     rng = np.random.default_rng(0)
     amounts, flags = 300 * rng.normal(size=(300, 20)).clip(0), rng.random((300, 20)) < share
     wae = fit(X := np.hstack([amounts, flags]), epochs=1)
+    spreads = np.r_[amounts.std(0), [0.5] * 20]
+    np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), spreads, rtol=1e-5)
+    wae = fit(X, epochs=1, scaling="columns")
     np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), X.std(0), rtol=1e-5)
+
+
+def test_a_one_hot_block_does_not_hide_anomalies(table):
+    rng = np.random.default_rng(0)
+    rows = np.tile(table, (4, 1)) * rng.normal(1, 0.01, (800, 5))
+    X = np.hstack([rows, np.eye(40)[rng.choice(40, 800, p=rng.dirichlet([2] * 40))]])
+    odd = X[:100].copy()
+    odd[:, :5] = rng.permuted(odd[:, :5], axis=0)  # each value is usual, and their mix is not
+    scores = fit(X[200:], latent_dim=3).score_samples(np.vstack([X[100:200], odd]))
+    assert roc_auc_score(np.arange(200) < 100, scores) > 0.9
+
+
+@pytest.fixture(scope="module")
+def many_images(digits):
+    """Over 10,000 images of 24 x 24."""
+    return np.kron(np.tile(digits[0], (8, 1, 1)), np.ones((3, 3))).astype(np.uint8)
+
+
+def test_many_images_need_no_tuning(many_images, digits, device, tmp_path):
+    X_test = np.kron(digits[1], np.ones((3, 3)))
+    wae = fit(many_images, epochs=6, device=device, checkpoint_dir=tmp_path)
+    assert resumption(0, tmp_path)[1]["matcher"] == "gmm-kl"
+    pca, flat = PCA(8).fit(many_images.reshape(-1, 576)), X_test.reshape(-1, 576)
+    by_pca = np.mean((pca.inverse_transform(pca.transform(flat)) - flat) ** 2)
+    rows = wae.reconstruct(X_test)
+    assert np.mean((rows - X_test) ** 2) < 0.6 * by_pca
+    assert prior_gap(wae, many_images[:1400]) < 0.12
+    assert (rows.min(), rows.max()) == (0, 16)  # the range is reached, and not left
+    wae.save(tmp_path)
+    np.testing.assert_array_equal(lm.load(tmp_path, device=device).reconstruct(X_test), rows)
+
+
+@pytest.mark.parametrize("cost", ["bce", lambda rows, x: -(x * rows.log()).flatten(1).sum(1)])
+def test_a_cost_with_a_logarithm_meets_no_zero(cost, digits):
+    assert (
+        fit(digits[0], cost=cost, epochs=20, device="cpu")
+        .autoencoder_.decoder(torch.randn(99, 8))
+        .min()
+        > 0
+    )
+
+
+def test_auto_does_not_resume_a_matcher_that_was_asked_for(table, tmp_path):
+    fit(table, matcher="mmd", epochs=1, checkpoint_dir=tmp_path)
+    with pytest.raises(ValueError, match="matcher"):
+        fit(table, epochs=2, checkpoint_dir=tmp_path)
+    with pytest.raises(FileNotFoundError, match="holds a checkpoint"):
+        lm.load(tmp_path)
+
+
+def test_a_factory_is_built_under_the_seed(table):
+    def hinge(prior, lr):
+        return lm.matchers.Adversarial(prior, lm.gan.Hinge(), lr=lr)
+
+    one, other = (
+        fit(table, matcher=m, matcher_params={"lr": 0.1}, epochs=2, device="cpu")
+        for m in (hinge, "hinge")
+    )
+    np.testing.assert_array_equal(one.transform(table), other.transform(table))
+
+
+def test_a_matcher_that_cannot_train_is_named(table):
+    class Detached(lm.matchers.Matcher):
+        def forward(self, z, y=None):
+            return z.detach().mean()
+
+    class Rows(lm.matchers.Matcher):
+        def forward(self, z, y=None):
+            return z.sum(1)
+
+    with pytest.warns(UserWarning, match="Detached's loss has no gradient"):
+        fit(table, matcher=Detached, epochs=1)
+    with pytest.raises(ValueError, match="Rows must return one number"):
+        fit(table, matcher=Rows, epochs=1)
 
 
 def test_a_constant_column_that_moves_is_an_anomaly(table):

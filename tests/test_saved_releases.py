@@ -1,6 +1,8 @@
 """Models that a release saved, which every later one must open. Never regenerate them."""
 
 import json
+import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import latentmatch as lm
 
 SAVED = Path(__file__).parent / "saved"
+RUNS = runpy.run_path(str(SAVED.parent / "released_runs.py"))["RUNS"]
 
 
 @pytest.mark.parametrize("name", ["v1-table", "v1-images"])
@@ -22,6 +25,23 @@ def test_it_gives_what_it_gave_when_it_was_saved(name):
     )
     assert len(wae.history_) == 2
     assert np.isfinite(wae.sample(3)).all()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint_goes_on_as_it_would_have(name, tmp_path):
+    X, params = RUNS[name]()
+    folder = shutil.copytree(SAVED / name, tmp_path / name)
+    first, second = json.loads((folder / "expected.json").read_text())
+    for _ in range(2):  # the second time from the file that this release wrote
+        wae = lm.WAE(checkpoint_dir=folder, device="cpu", verbose=0, **params).fit(X)
+        assert wae.history_[0] == first
+        # An epoch of one step reports the saved weights' loss, and a longer one follows the rate.
+        tolerance = 1e-4 if second["step"] == 2 else 0.1
+        cost = pytest.approx(second["reconstruction"], rel=tolerance)
+        assert (wae.history_[1]["step"], wae.history_[1]["reconstruction"]) == (
+            second["step"],
+            cost,
+        )
 
 
 def test_load_refuses_to_replace_what_the_files_hold():

@@ -23,7 +23,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["codes", "frames", "history", "latent_grid", "overview", "paths", "reconstructions", "samples"]
+__all__ = [
+    "codes",
+    "frames",
+    "history",
+    "latent_grid",
+    "overview",
+    "paths",
+    "reconstructions",
+    "samples",
+]
 
 
 def overview(model: ModelOrPair, X: Any, y: Any = None, *, prior: Any = None) -> "Figure":

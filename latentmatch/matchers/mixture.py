@@ -34,7 +34,7 @@ class MixtureKL(Learner):
         True
     """
 
-    alpha = 0.15
+    alpha = 0.2
 
     def __init__(
         self,

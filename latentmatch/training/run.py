@@ -118,7 +118,7 @@ class Run:
             with self._changing():
                 # A seed for each step keeps its draws apart from callbacks and from resuming.
                 reseed(progress.seed + progress.step, x.device)
-                self.unread.append(self.stepper(x, labels, lr * warm * max(1 - spent, 1e-3)))
+                self.unread.append(self.stepper(x, labels, lr * warm * _decay(spent)))
                 progress.step += 1
                 progress.batch += 1
                 if len(self.unread) == READ_EVERY:
@@ -187,3 +187,8 @@ class Run:
         self.whole = False
         yield
         self.whole = True
+
+
+def _decay(spent: float) -> float:
+    """The rate holds for half of the budget, and then falls in a line."""
+    return min(1, max(2 * (1 - spent), 1e-3))

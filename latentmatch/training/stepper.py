@@ -48,7 +48,7 @@ class Stepper(nn.Module):
             objective.encode = torch.compile(objective.encode)
             objective.decode = torch.compile(objective.decode)
         self.weights = own
-        self.optimizer = Adam(own, 0.0, (0.9, 0.99), weight_decay)
+        self.optimizer = Adam(own, 0.0, (0.8, 0.95), weight_decay)
         self.run = objective.__call__
         if distributed.world_size() > 1:
             # Buffers are not sent on every step: only BatchNorm's differ, and only slightly.

@@ -42,7 +42,7 @@ FREE_SETTINGS = (
 class Trainer:
     """Train an `Autoencoder` in place. The arguments are those of `WAE`, without its `"auto"`.
 
-    The rate warms up and then falls in a line to zero at the end of the budget.
+    The rate warms up, holds for half of the budget, and then falls in a line to zero.
 
     Args:
         model: The autoencoder.

@@ -174,7 +174,9 @@ def test_one_bad_value_is_refused_before_training(table, value, wrap):
         (np.ones((9, 2), complex), ValueError, "Complex"),
         (np.ma.masked_equal(np.eye(3), 1), ValueError, "masked"),
         (pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}), ValueError, "string"),
-        (scipy.sparse.eye(9), TypeError, "Sparse"),
+        (torch.eye(9).to_sparse(), TypeError, "Sparse"),
+        ([torch.ones(4, 2), torch.ones(4)], ValueError, "rows, labels"),
+        (np.array([[1, 2], [3, np.nan]]), ValueError, "row 1, column 1"),
         (iter(np.eye(3)), TypeError, "only once"),
         (Items([{"image": torch.ones(2)}] * 3), TypeError, "dicts"),
         (np.ones((9, 16, 16, 3)), ValueError, "channels-last"),
@@ -242,3 +244,10 @@ def test_the_channels_last_memory_format_changes_nothing():
         for rows in (X, X.to(memory_format=torch.channels_last))
     ]
     assert torch.equal(*codes)
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
+def test_sparse_rows_give_what_dense_ones_do(kind, table):
+    X = table * (table > table.mean(0))
+    wae = lm.WAE(2, epochs=2, device="cpu", random_state=0, verbose=0)
+    np.testing.assert_array_equal(wae.fit_transform(kind(X)), wae.fit_transform(X))

@@ -67,3 +67,16 @@ def test_pages_are_escaped_and_self_contained(pca_pair, table, tmp_path):
 def test_the_grid_of_a_model_that_infers_classes(table):
     wae = lm.WAE(2, mode="clustering", n_clusters=3, epochs=1, verbose=0).fit(table)
     assert plots.latent_grid(wae, table).has_data()
+
+
+def test_frames_draws_each_path_as_a_line_of_images():
+    paths = np.zeros((2, 3, 8, 8))
+    paths[1, 2] = 5
+    picture = plots.frames(paths).images[0].get_array()
+    assert picture.shape == (17, 26, 3)
+    assert (picture[-8:, -8:] == 1).all() and (picture[:8, :8] == 0).all()
+
+
+def test_a_second_set_of_rows_is_not_taken_for_labels():
+    with pytest.raises(ValueError, match="one label for each row"):
+        plots.paths((lambda x: x, lambda z: z), np.eye(4), np.eye(4))

@@ -149,6 +149,24 @@ def test_without_gradients(device, name, mode):
 
 
 @every_name
+def test_update_learns_nothing_in_eval_mode(device, name):
+    matcher, z = build(name, device)
+    before = copy.deepcopy(matcher.state_dict())
+    matcher.eval().update(z)
+    assert_same(matcher.state_dict(), before)
+
+
+@pytest.mark.parametrize("name", ["sgan", "gmm-kl"])
+def test_a_forgotten_update_is_warned_of(name, recwarn):
+    (forgotten, z), (updated, _) = build(name, "cpu"), build(name, "cpu")
+    updated.update(z)
+    for matcher, warnings in (updated, 0), (forgotten, 1):
+        for _ in range(50):
+            matcher(z)
+        assert sum("update(z)" in str(w.message) for w in recwarn) == warnings
+
+
+@every_name
 def test_a_nan_code_is_not_hidden(device, name):
     matcher, z = build(name, device)
     z[5, 1] = math.nan
