@@ -56,6 +56,7 @@ def training(device):
         "1,000,000 x 20": (table_rows(10**6), 1),
         "1,024 x 3 x 64 x 64": (images, 1),
     }
+    torch.optim.Adam([torch.zeros(1)])  # the first one imports much of torch
     for name, (X, epochs) in cases.items():
         wae = lm.WAE(epochs=epochs, device=device, verbose=0)
         calls = lambda wae=wae, X=X: wae.fit(X), lambda wae=wae, X=X: bare_fit(wae, X)

@@ -13,7 +13,7 @@ from pythae.data.datasets import BaseDataset
 logging.disable(logging.WARNING)
 
 
-def train(kind, images, epochs, seed=0, device="cpu", lr=1e-3, scale=0.9):
+def train(kind, images, epochs, seed=0, device="cpu", lr=1e-3, scale=0.95):
     """A trained "wae-mmd" or "aae" with pythae's default networks, and the seconds it took."""
     torch.manual_seed(seed)
     start = time.perf_counter()

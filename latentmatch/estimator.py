@@ -53,8 +53,8 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         decoder: Likewise.
         scaling: `"columns"` standardises each one, `"shared"` maps all entries to [0, 1] alike,
             `"none"` leaves them. `"auto"` is shared for images and for columns that plainly share
-            a unit, and by column for other tables, with the values of a two-valued column set 2
-            apart. Your own networks get floats as they are and bytes divided by 255.
+            a unit, and by column for other tables, except that rare flags stay near 0 and
+            1. Your own networks get floats as they are and bytes divided by 255.
         cost: `"mse"`, `"l1"`, `"huber"`, `"euclidean"`, `"bce"` or `cost(reconstruction, x)`.
             `"auto"` is `"huber"` under shared scaling and `"mse"` otherwise.
         weight: `"auto"` for `Balance`, or a fixed lambda against the cost, which is summed over
@@ -215,15 +215,16 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_count("n", n)
         if y is not None and not hasattr(self, "classes_"):
             raise ValueError("This model knows no classes, so sample takes no y.")
+        prior = self.autoencoder_.prior if self.autoencoder_.prior.mean.is_cpu else self.prior_
         with seeded(random_state), torch.no_grad():
             if y is None and self.autoencoder_.n_classes:
                 counts = torch.tensor(self.class_counts_)
                 y = self.classes_[draw_categories(counts / counts.sum(), n).numpy()]
             if y is not None and not self.autoencoder_.n_classes:
-                codes = self.prior_.sample_components(inference.class_indices(y, self.classes_, n))  # type: ignore[operator]
+                codes = prior.sample_components(inference.class_indices(y, self.classes_, n))  # type: ignore[operator]
             else:
-                codes = getattr(self, "sampler_", self.prior_).sample(n)
-        return self.inverse_transform(self.prior_.project(codes).numpy().astype(self.dtype_), y)
+                codes = getattr(self, "sampler_", prior).sample(n)
+        return self.inverse_transform(prior.project(codes).numpy().astype(self.dtype_), y)
 
     def fit_sampler(self, sampler: str | samplers.Sampler, X: Any, **options: Any) -> Self:
         """Let `sample` draw from a model of the codes of `X` instead of from the prior.

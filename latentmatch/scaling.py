@@ -46,8 +46,9 @@ def choose_scaling(survey: Survey, own_networks: bool) -> str:
 def fit_scaler(scaling: str, source: Source, survey: Survey, even_flags: bool = False) -> Scaler:
     """The map that `scaling` names, once `choose_scaling` has settled `"auto"`.
 
-    With `even_flags`, a two-valued column has the spread that it would have if both values were
-    equally common. Standardised, a one-hot block of 40 levels would outweigh 39 other columns.
+    With `even_flags`, a two-valued column is divided by its range less its standard deviation.
+    That standardises an even flag, and leaves a rare one near 0 and 1. Standardised, a one-hot
+    block of 40 levels would weigh as much as 40 other columns.
     """
     if scaling == "columns":
         return _standardiser(source, survey, even_flags)
@@ -71,7 +72,8 @@ def _standardiser(source: Source, survey: Survey, even_flags: bool) -> Scaler:
             centred = unit(rows).double() - centre
             total, squares = total + centred.sum(0), squares + centred.square().sum(0)
     mean = total / survey.n
-    std = (squares / survey.n - mean.square()).clamp_min(0).sqrt().masked_fill(flags, 0.5)
+    std = (squares / survey.n - mean.square()).clamp_min(0).sqrt()
+    std = torch.where(flags, 1 - std, std)
     rounding = 1e-14 * survey.low.abs()  # what is left of a constant after some arithmetic
     spread = torch.where(unit.spread > rounding, std * unit.spread, 0)
     return Scaler(survey.shape, unit.inverse(centre + mean), spread)

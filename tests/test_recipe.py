@@ -123,7 +123,7 @@ def test_flags_beside_amounts_are_not_pixels(share):
     rng = np.random.default_rng(0)
     amounts, flags = 300 * rng.normal(size=(300, 20)).clip(0), rng.random((300, 20)) < share
     wae = fit(X := np.hstack([amounts, flags]), epochs=1)
-    spreads = np.r_[amounts.std(0), [0.5] * 20]
+    spreads = np.r_[amounts.std(0), 1 - flags.std(0)]
     np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), spreads, rtol=1e-5)
     wae = fit(X, epochs=1, scaling="columns")
     np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), X.std(0), rtol=1e-5)
@@ -135,8 +135,12 @@ def test_a_one_hot_block_does_not_hide_anomalies(table):
     X = np.hstack([rows, np.eye(40)[rng.choice(40, 800, p=rng.dirichlet([2] * 40))]])
     odd = X[:100].copy()
     odd[:, :5] = rng.permuted(odd[:, :5], axis=0)  # each value is usual, and their mix is not
-    scores = fit(X[200:], latent_dim=3).score_samples(np.vstack([X[100:200], odd]))
-    assert roc_auc_score(np.arange(200) < 100, scores) > 0.9
+    rows, usual = np.vstack([X[100:200], odd]), np.arange(200) < 100
+    auto, standardised = (
+        roc_auc_score(usual, fit(X[200:], latent_dim=3, scaling=scaling).score_samples(rows))
+        for scaling in ("auto", "columns")
+    )
+    assert auto > 0.85 and standardised < 0.65
 
 
 @pytest.fixture(scope="module")

@@ -192,7 +192,7 @@ def _order(rows: Tensor) -> Tensor:
     if values.dtype == np.float64 or not np.isfinite(values).all():
         return torch.from_numpy(np.argsort(values, axis=1))
     # Faster still are plain values, so each carries its index in the 29 bits that float32 lacks.
-    keys = np.add(values, 1e-300, dtype=np.float64)  # or a zero would turn denormal
+    keys = np.add(values, 2.0**-900, dtype=np.float64)  # or a zero would turn denormal
     bits = keys.view(np.int64)
     bits |= np.arange(keys.shape[1])
     keys.sort(axis=1)

@@ -215,7 +215,10 @@ def _pca(train: np.ndarray, rows: np.ndarray, size: int, units: Units) -> np.nda
 
     known, new = (units.standardise(x.astype(float)).reshape(len(x), -1) for x in (train, rows))
     size = min(size, *known.shape)
-    pca = make_pipeline(StandardScaler(with_std=units.mixed), PCA(size, random_state=0))
+    solver = "covariance_eigh" if known.shape[1] <= min(1000, len(known)) else "auto"  # faster
+    pca = make_pipeline(
+        StandardScaler(with_std=units.mixed), PCA(size, svd_solver=solver, random_state=0)
+    )
     with np.errstate(invalid="ignore"):  # constant data has no variance to explain
         rebuilt = pca.inverse_transform(pca.fit(known).transform(new))
     return units.restore(rebuilt.reshape(rows.shape))

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
@@ -12,16 +13,19 @@ from ..randomness import as_seed
 
 def tiles(points: Tensor, codes: Tensor) -> tuple[Tensor, ...]:
     """Runs of `points` whose scores against all `codes` stay in the cache."""
-    return points.split(max(32, 2**18 // len(codes)))
+    return points.split(max(32, 2**20 // len(codes)))
 
 
 def find_cells(points: Tensor, codes: Tensor, heights: Tensor) -> Tensor:
     """`argmax_i <x, codes[i]> + heights[i]` for each row `x` of `points`."""
     planes = torch.cat([codes.T, heights[None]])
     lifted = torch.nn.functional.pad(points, (0, 1), value=1)
-    # NumPy's argmax is vectorised, and several times faster than torch's.
-    winners = [(tile @ planes).numpy().argmax(1) for tile in tiles(lifted, codes)]
-    return torch.cat([torch.from_numpy(winner) for winner in winners])
+    parts, winners = tiles(lifted, codes), []
+    scores = lifted.new_empty(len(parts[0]), len(codes))  # one buffer, which stays in the cache
+    for tile in parts:
+        # NumPy's argmax is vectorised, and several times faster than torch's.
+        winners.append(torch.mm(tile, planes, out=scores[: len(tile)]).numpy().argmax(1))
+    return torch.from_numpy(np.concatenate(winners))
 
 
 def solve(codes: Tensor, masses: Tensor, steps: int) -> tuple[Tensor, Tensor, Tensor]:

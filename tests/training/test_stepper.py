@@ -34,7 +34,7 @@ def label(params):
 def objective(model, X):
     source = as_source(X, LABELS)
     facts = survey(source, model.mode in recipe.LABELLED_MODES)
-    return recipe.assemble(model.get_params(), source, facts)[0]._objective(facts)
+    return recipe.assemble(model.get_params(), source, facts, {})[0]._objective(facts)
 
 
 @pytest.mark.parametrize("params", PARTS, ids=label)

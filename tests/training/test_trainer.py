@@ -60,7 +60,8 @@ def test_the_rate_warms_up_and_falls_to_the_end_of_the_budget(table, monkeypatch
     rates = []
     monkeypatch.setattr(Stepper, "forward", lambda *args: rates.append(args[-1]) or torch.ones(2))
     trainer(epochs=10, batch_size=20, lr=1.0).fit(table)
-    assert np.argmax(rates) == 9 and rates[0] < 0.2 and rates[-1] == pytest.approx(0.01)
+    steps = np.arange(100)
+    np.testing.assert_allclose(rates, np.interp(steps, [-1, 9, 50, 100], [0, 1, 1, 0]))
 
 
 def test_the_history_holds_plain_numbers_for_each_term(wae, table):
