@@ -18,9 +18,9 @@ import latentmatch as lm
 @cache
 def load(name, seed=0):
     """Training and test rows in their raw units."""
-    if name.startswith("fashion"):
+    if name == "fashion":
         train, _, test, _ = lm.datasets.fashion_mnist()
-        return (train[:4000] if name == "fashion-4k" else train), test
+        return train, test
     rows = {
         "digits": lambda: datasets.load_digits().images,
         "wine": lambda: datasets.load_wine().data,

@@ -1,7 +1,7 @@
 """Train matchers at their defaults, one thread each, and print error, prior gap and seconds.
 
     python benchmarks/defaults.py core          seven matchers, four data sets, three code sizes
-    python benchmarks/defaults.py all           every matcher, three seeds, latent_dim=8
+    python benchmarks/defaults.py all           every matcher, latent_dim=8
     python benchmarks/defaults.py regularizers
 
 Finished runs are kept in out/defaults.jsonl, so a stopped command continues. Delete that file
@@ -34,7 +34,7 @@ def plan(suite, seeds):
     if suite == "regularizers":
         names = ["none", "sinkhorn", *lm.regularizers.names()]
         return [(data, 8, name, 0) for data in ("digits", "fashion") for name in names]
-    sets = "digits", "fashion-4k", "fashion"
+    sets = "digits", "fashion"
     return [(d, 8, name, s) for s in range(seeds) for d in sets for name in lm.matchers.names()]
 
 
@@ -46,8 +46,7 @@ def run(job, device):
     if method in lm.regularizers.names():
         settings = {"matcher": "sinkhorn", "regularizers": [method]}
         settings["random_encoder"] = method == "log-variance"
-    epochs = 40 if data == "fashion-4k" else None
-    wae = lm.WAE(dim, epochs=epochs, device=device, verbose=0, random_state=seed, **settings)
+    wae = lm.WAE(dim, device=device, verbose=0, random_state=seed, **settings)
     clock = time.process_time if device == "cpu" else time.perf_counter
     start = clock()
     wae.fit(train)
@@ -86,7 +85,7 @@ def table(suite, rows):
 if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("suite", choices=["core", "all", "regularizers"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2, help="0 prints what is finished")
     options = parser.parse_args()
     jobs, done = plan(options.suite, options.seeds), finished()

@@ -46,7 +46,7 @@ def run(name, seed, epochs, device):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     judges.distances(common.load("fashion")[1])  # trains them once, before the jobs

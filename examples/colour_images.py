@@ -14,9 +14,7 @@ import latentmatch as lm
 def main(out=Path("out"), n=1000, epochs=8):
     photos = load_sample_images().images
     patches = [extract_patches_2d(p, (32, 32), max_patches=n, random_state=0) for p in photos]
-    images = torch.cat([torch.tensor(part) for part in patches]).movedim(
-        -1, 1
-    )  # uint8, (n, C, H, W)
+    images = torch.cat(list(map(torch.tensor, patches))).movedim(-1, 1)  # uint8, (n, C, H, W)
     loader = DataLoader(TensorDataset(images), batch_size=64, shuffle=True)
 
     def stop_halfway(trainer, record):  # Ctrl-C or a crash would do as well
@@ -30,7 +28,8 @@ def main(out=Path("out"), n=1000, epochs=8):
         print("resumed up to epoch", len(wae.history_))
 
     out.mkdir(exist_ok=True)
-    lm.plots.paths(wae, images).figure.savefig(out / "colour_paths.png")
+    frames = wae.interpolate(images[:4], images[-4:])  # from one photograph to the other
+    lm.plots.frames(frames).figure.savefig(out / "colour_paths.png")
     return wae
 
 

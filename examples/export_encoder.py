@@ -17,16 +17,16 @@ import latentmatch as lm
 ELSEWHERE = """
 import json, sys, torch
 encoder = torch.export.load(sys.argv[1]).module()
-print(encoder(torch.tensor(json.load(sys.stdin), dtype=torch.float64)).tolist())
+print(encoder(torch.tensor(json.load(sys.stdin))).tolist())
 """
 
 
 def main(python=sys.executable, out=Path("out"), **settings):
-    X = load_wine().data
+    X = load_wine().data.astype(np.float32)
     lm.WAE(latent_dim=2, random_state=0, **settings).fit(X).save(out / "wine")
 
     wae = lm.load(out / "wine")
-    encoder, _ = wae.export()  # the scaling is inside
+    encoder, _ = wae.export(torch.float32)  # the scaling is inside
     torch.export.save(encoder, out / "wine_encoder.pt2")
 
     command = [python, "-c", ELSEWHERE, out / "wine_encoder.pt2"]

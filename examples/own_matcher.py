@@ -28,11 +28,9 @@ def steepest(prior):
 
 
 def main(**settings):
-    lm.matchers.register("moments", Moments)
-    lm.matchers.register("wgan-steepest", steepest)
     X, X_test = train_test_split(load_digits().images, random_state=0)
-    names = ["moments", "wgan-steepest", "sinkhorn", "wgan-gp"]
-    results = lm.compare(names, X, X_test, seeds=3, latent_dim=8, **settings)
+    matchers = [Moments, steepest, "sinkhorn", "wgan-gp"]
+    results = lm.compare(matchers, X, X_test, seeds=3, latent_dim=8, **settings)
     print(results)
     return results
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from . import distributed, inference, recipe, samplers, saving
+from . import distributed, inference, modes, recipe, samplers, saving
 from .costs import Cost
 from .data import as_source, survey
 from .matchers import Matcher
@@ -28,7 +28,7 @@ from .training.checkpoints import resumption
 
 
 def _classifies(model: "WAE") -> bool:
-    return model.mode in recipe.CLASSIFYING_MODES
+    return model.mode in modes.CLASSIFYING_MODES
 
 
 class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -157,8 +157,8 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             y_val: Its labels, for `mode="supervised"`.
         """
         started, params = time.perf_counter(), self.get_params(deep=False)
-        check_choice("mode", self.mode, recipe.MODES)
-        labelled = self.mode in recipe.LABELLED_MODES
+        check_choice("mode", self.mode, modes.MODES)
+        labelled = self.mode in modes.LABELLED_MODES
         source = as_source(X, y if labelled else None)
         facts = survey(source, labelled, fingerprint=self.checkpoint_dir is not None)
         # Learned on a stand-in, so that a fit that fails leaves the earlier one whole.

@@ -1,4 +1,9 @@
-"""Radial kernels, as functions of the squared distance `t = |x - y|^2`."""
+"""Radial kernels, as functions of the squared distance `t = |x - y|^2`, of any shape.
+
+Example:
+    >>> IMQ(bandwidth=1.0, scales=[1]).values(torch.tensor([0.0, 1.0, 3.0]))
+    tensor([1.0000, 0.5000, 0.2500])
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What each `"auto"` of `WAE` means. Each choice follows the data, and none a timing."""
+"""From the parameters of `WAE` and a survey of the data, to a trainer that holds a new model."""
 
 import copy
 import math
@@ -6,72 +6,22 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from . import matchers, nets, priors, regularizers
+from . import matchers, modes, nets, priors, regularizers
 from .architecture import Architecture, Spread, calibrate
 from .autoencoder import Autoencoder
 from .data import Source, Survey
-from .data.survey import label_indices
-from .randomness import as_seed
+from .defaults import AUTO_MATCHERS, CLIPPABLE_COSTS, KEPT, choose_matcher, sizes_for
+from .modes import CLASSIFYING_MODES, LABELLED_MODES
 from .registry import check_choice, check_count
 from .scaling import SCALINGS, choose_scaling, fit_scaler
 from .training import Trainer
 
-LABELLED_MODES = ("label-regularized", "supervised", "semi-supervised")
-CLASSIFYING_MODES = ("semi-supervised", "clustering")
-MODES = ("unsupervised", *LABELLED_MODES, "clustering")
 PASSED_ON = (
     *("weight", "max_time", "patience", "device", "precision", "compile", "checkpoint_dir"),
     *("verbose", "random_state"),
 )
-
-
-LARGE = 10_000  # rows
-AUTO_MATCHERS = ("sinkhorn", "gmm-kl")
-CLIPPABLE_COSTS = ("mse", "l1", "huber", "euclidean")  # others may take a logarithm of the output
-# The choices that a checkpoint records and a resumed run keeps, whatever the defaults are by then.
-KEPT = ("components", "depth", "margin")
-
-
-class Sizes(NamedTuple):
-    """The settings that follow the amount of data. The first five are `Architecture`'s."""
-
-    width: int
-    shortcut: bool
-    components: int
-    depth: int
-    margin: float
-    gain: float  # on the first weights
-    batch_size: int
-    steps: int
-    lr: float
-    weight_decay: float
-    noise: float  # on the encoder's input, as a share of the data's spread
-
-
-def sizes_for(n: int, features: int, dim: int, missed: float, bounded: bool) -> Sizes:
-    """The defaults for `n` rows, of whose variance PCA at the codes' size leaves `missed` out."""
-    large, components = n >= LARGE, max(128, 4 * dim)
-    # On images the shortcut turns paths into cross-fades, which pays only if PCA is good.
-    shortcut = not bounded or missed < 0.1
-    many_images = large and not shortcut
-    return Sizes(
-        width=64 if n * features < 30_000 else 128 if features < 48 else 256,
-        shortcut=shortcut,
-        # Pixels are so correlated that an MLP learns faster from fewer, decorrelated inputs.
-        components=components if many_images and features > 2 * components else 0,
-        depth=3 if many_images else 2,
-        margin=0.04 if bounded else 0.0,
-        gain=3.0 if many_images else 1.0,
-        batch_size=256 if large else 128,
-        steps=round(300 * max(1, n / 300) ** 0.35),
-        lr=1e-2,
-        # These two keep a few hundred rows from being learned by heart.
-        weight_decay=min(1.0, max(0.01, 200 / n)),
-        noise=0.0 if large else min(0.5, math.sqrt(missed * min(1, 300 / n))),
-    )
 
 
 class Plan(NamedTuple):
@@ -88,7 +38,10 @@ def assemble(
     """The plan for `WAE`'s parameters and this data. `earlier` are a checkpoint's settings."""
     if params["matcher"] == "auto":
         kept = earlier.get("matcher")
-        params = {**params, "matcher": kept if kept in AUTO_MATCHERS else _choose(params, facts)}
+        params = {
+            **params,
+            "matcher": kept if kept in AUTO_MATCHERS else choose_matcher(params, facts),
+        }
     prior = _prior(params, facts)
     matcher = _matcher(params, prior, facts)
     own = any(isinstance(params[side], nn.Module) for side in ("encoder", "decoder"))
@@ -165,12 +118,6 @@ def assemble(
     return Plan(trainer, architecture, {**params, **chosen, "even_flags": even_flags})
 
 
-def _choose(params: Mapping[str, Any], facts: Survey) -> str:
-    """The matcher that `"auto"` means. A density estimate needs many rows, and transport none."""
-    plain = params["mode"] == "unsupervised" and params["prior"] in ("auto", "gaussian")
-    return "gmm-kl" if facts.n >= LARGE and plain and not params["matcher_params"] else "sinkhorn"
-
-
 def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:
     dim, prior = check_count("latent_dim", params["latent_dim"]), params["prior"]
     if params["mode"] in LABELLED_MODES and len(facts.counts) < 2:
@@ -225,37 +172,7 @@ def _regularizers(
         else:
             name, term = item, regularizers.make(item)
         terms[f"{name} {len(terms) + 1}" if name in terms else name] = term
-    if params["mode"] in CLASSIFYING_MODES:
-        counts = torch.tensor(facts.counts or [1] * model.n_classes)
-        terms["categories"] = regularizers.Categories(counts / counts.sum())
-    if params["mode"] == "supervised":
-        terms["independence"] = regularizers.Independence()
-    if params["mode"] == "semi-supervised":
-        assert facts.labelled is not None and facts.labelled[1] is not None
-        rows, labels = (
-            model.scaler(facts.labelled[0]),
-            label_indices(facts.labelled[1], facts.classes),
-        )
-        terms["classification"] = regularizers.Classification(rows, labels)
-    if params["mode"] == "clustering":
-        anchors = _cluster_cores(model.scaler(facts.sample), model.n_classes)
-        terms["classification"] = regularizers.Classification(*anchors)
-    return terms
-
-
-def _cluster_cores(sample: Tensor, n_clusters: int) -> tuple[Tensor, Tensor]:
-    """The rows nearest to each k-means centre, and its index.
-
-    Left alone, the decoder reads the class from the style, and clusters settle almost anywhere.
-    These anchor them, and the model draws the borders.
-    """
-    from sklearn.cluster import KMeans
-
-    rows = sample.flatten(1).numpy()
-    distances = KMeans(n_clusters, n_init=4, random_state=as_seed(None)).fit_transform(rows)
-    each = max(1, len(rows) // (5 * n_clusters))
-    nearest = torch.from_numpy(distances).argsort(dim=0)[:each]
-    return sample[nearest.flatten()], torch.arange(n_clusters).repeat(each)
+    return terms | modes.terms(params["mode"], model, facts)
 
 
 def _kind(side: str, network: str | nn.Module, shape: tuple[int, ...]) -> str:

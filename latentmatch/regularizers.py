@@ -1,15 +1,21 @@
-"""Further loss terms. They combine with any matcher and with each other."""
+"""Further loss terms. They combine with any matcher and with each other.
+
+Example:
+    >>> import latentmatch as lm
+    >>> terms = ["rae-code", make("rae-l2", weight=1e-4)]
+    >>> wae = lm.WAE(2, "none", regularizers=terms, epochs=1, verbose=0).fit(torch.randn(50, 4))
+    >>> list(wae.history_[0])[-2:]
+    ['rae-code', 'DecoderL2']
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from . import gan, nets
-from .autoencoder import Autoencoder, Code, one_hot
-from .priors import draw_categories
+from .autoencoder import Autoencoder, Code
 from .registry import Registry, check_positive
 
 __all__ = [
@@ -57,6 +63,11 @@ class Regularizer(nn.Module):
 
     Args:
         weight: In units of the current reconstruction cost, so that one value suits all data.
+
+    Example:
+        >>> class Sparse(Regularizer):
+        ...     def term(self, step):
+        ...         return step.code.z.abs().mean()
     """
 
     def __init__(self, weight: float) -> None:
@@ -117,7 +128,7 @@ class DecoderGradient(Regularizer):
 
 
 class DecoderSpectralNorm(Regularizer):
-    """RAE-SN: spectral normalisation of the decoder's layers, with no term in the loss."""
+    """RAE-SN: spectral normalisation of the decoder's layers, with no term (Ghosh et al. 2020)."""
 
     def __init__(self) -> None:
         super().__init__(1.0)
@@ -206,8 +217,9 @@ class ACAI(Regularizer):
 class Realism(Regularizer):
     """A critic in data space judges decoded prior draws and decoded midpoints.
 
-    It plays the standard GAN with the R1 penalty, on centred rows. It trains the decoder alone,
-    and makes samples and paths more plausible at a small cost in error.
+    It plays the standard GAN with the R1 penalty, on centred rows: the term is
+    `mean softplus(-D(Dec(z)))` (Mescheder et al. 2018). It trains the decoder alone, and makes
+    samples and paths more plausible at a small cost in error.
 
     Args:
         weight: As for every regulariser.
@@ -237,65 +249,6 @@ class Realism(Regularizer):
         real, fake = step.x[: 2 * n] - centre, step.decode(z, condition) - centre
         self.adversary.update(real, fake)
         return self.adversary(real, fake)
-
-
-class Categories(Regularizer):
-    """A critic pulls the inferred class probabilities onto one-hot draws (Makhzani 2015)."""
-
-    shares: Tensor
-
-    def __init__(self, shares: Tensor, weight: float = 0.1) -> None:
-        super().__init__(weight)
-        self.register_buffer("shares", shares, persistent=False)
-        self.adversary = gan.make("sgan", nets.critic(len(shares)), lr=2e-3)
-
-    def term(self, step: Step) -> Tensor:
-        assert step.condition is not None
-        real = one_hot(draw_categories(self.shares, len(step.x)), len(self.shares))
-        self.adversary.update(real, step.condition)
-        return self.adversary(real, step.condition)
-
-
-class Independence(Regularizer):
-    """The mean product of two codes of one class, which is 0 if no class has a place of its own.
-
-    Matching the codes as a whole lets each class take its own part of the prior, and a style
-    drawn from there then overrules the class that was asked for.
-    """
-
-    def __init__(self, weight: float = 0.3) -> None:
-        super().__init__(weight)
-
-    def term(self, step: Step) -> Tensor:
-        assert step.condition is not None
-        z = (step.code.z - step.model.prior.mean) / step.model.prior.std
-        products = (step.condition.T @ z).square().sum() - z.square().sum()
-        pairs = step.condition.sum(0).square().sum() - len(z)
-        return products / pairs.clamp_min(1)
-
-
-class Classification(Regularizer):
-    """The cross-entropy of the inferred classes on the batch's labelled rows and on known `rows`.
-
-    Most batches would hold no labelled row when those are rare, so each step adds some.
-    """
-
-    rows: Tensor
-    labels: Tensor
-
-    def __init__(self, rows: Tensor, labels: Tensor, weight: float = 1.0) -> None:
-        super().__init__(weight)
-        self.register_buffer("rows", rows, persistent=False)
-        self.register_buffer("labels", labels, persistent=False)
-
-    def term(self, step: Step) -> Tensor:
-        index = torch.randint(len(self.rows), (64,), device=self.rows.device)
-        logits = step.model.unpack(step.model.run_encoder(self.rows[index])).logits
-        assert logits is not None and step.code.logits is not None
-        labels = self.labels[index]
-        if step.labels is not None:
-            logits, labels = torch.cat([logits, step.code.logits]), torch.cat([labels, step.labels])
-        return functional.cross_entropy(logits, labels, ignore_index=-1)
 
 
 REGISTRY: Registry[Regularizer] = Registry(

@@ -59,7 +59,7 @@ def test_own_loop(name):
 
 def test_own_matcher():
     results = example("own_matcher")(epochs=1)
-    assert len(results.models["wgan-steepest"]) == 3 and not results.failures
+    assert len(results.models["steepest"]) == 3 and not results.failures
 
 
 def test_colour_images():

@@ -91,7 +91,7 @@ def test_samples_have_the_class_asked_for(mode, digits):
 
 
 def test_predict_exists_only_where_classes_are_inferred():
-    modes = [mode for mode in lm.recipe.MODES if hasattr(lm.WAE(mode=mode), "predict")]
+    modes = [mode for mode in lm.modes.MODES if hasattr(lm.WAE(mode=mode), "predict")]
     assert modes == ["semi-supervised", "clustering"]
 
 

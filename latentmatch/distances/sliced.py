@@ -88,6 +88,11 @@ def max_sliced_wasserstein(
 
     The direction is the best that `steps` of projected gradient ascent meet, starting from the
     best of `n_projections` random ones. No gradient flows through it.
+
+    Example:
+        >>> z = torch.zeros(4, 2)
+        >>> round(max_sliced_wasserstein(z, z + torch.tensor([3.0, 4.0]), seed=0).item(), 1)
+        25.0
     """
     with torch.inference_mode(False), torch.enable_grad():
         fixed = z.detach().clone(), y.detach().clone()
@@ -118,6 +123,10 @@ def spherical_sliced_wasserstein(
         n_projections: How many random circles to take.
         seed: Fixes the circles.
         frames: Orthonormal pairs of your own, shape `(n_projections, d, 2)`.
+
+    Example:
+        >>> round(spherical_sliced_wasserstein(torch.ones(5, 3)).item(), 4)  # 1 / 12
+        0.0833
     """
     n = len(z)
     check_count("The points' dimension", z.shape[1], 2)

@@ -63,6 +63,10 @@ def exact_transport(z: Tensor, y: Tensor, p: int = 2) -> Tensor:
     """`W_p^p` between `(n, d)` and `(m, d)`, `p` being 1 or 2, by POT's solver on the host.
 
     Past `2^24` pairs (4,096 points a side) it is refused.
+
+    Example:
+        >>> exact_transport(torch.tensor([[0.0], [1.0]]), torch.tensor([[3.0], [2.0]]))
+        tensor(4.)
     """
     if p not in (1, 2):
         raise ValueError(f"p must be 1 or 2, got {p}.")

@@ -1,5 +1,8 @@
 """Loss terms that pull codes onto a prior, behind one interface.
 
+Each takes codes `z` of shape `(n, prior.dim)` and returns one number. In the formulas, `y` are as
+many draws from the prior.
+
 Example:
     >>> import torch
     >>> from latentmatch.priors import Gaussian

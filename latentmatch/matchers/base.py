@@ -71,7 +71,20 @@ def check_codes(matcher: Matcher, arguments: tuple[Tensor, ...]) -> None:
 
 
 class Learner(Matcher):
-    """A matcher that learns from the codes. A subclass defines `learn` and `forward`."""
+    """A matcher that learns from the codes. A subclass defines `learn` and `forward`.
+
+    Example:
+        >>> class RunningMean(Learner):
+        ...     def __init__(self, prior):
+        ...         super().__init__(prior)
+        ...         self.register_buffer("gap", torch.zeros(prior.dim))
+        ...
+        ...     def learn(self, z):
+        ...         self.gap.lerp_(self.standardise(z).mean(0), 0.1)
+        ...
+        ...     def forward(self, z, y=None):
+        ...         return self.standardise(z).mean(0) @ self.gap
+    """
 
     def __init__(self, prior: Prior | Distribution) -> None:
         super().__init__(prior)

@@ -13,12 +13,12 @@ from .base import Matcher
 
 
 class MMD(Matcher):
-    """Unbiased squared MMD (Tolstikhin et al. 2018). The default width follows the prior.
+    """`E k(z, z') + E k(y, y') - 2 E k(z, y)`, unbiased (Tolstikhin et al. 2018).
 
     Args:
         prior: Any.
         kernel: As in `distances.mmd`.
-        bandwidth: Likewise.
+        bandwidth: Likewise. The default follows the prior.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class MMD(Matcher):
 
 
 class Sliced(Matcher):
-    """Sliced `W_p^p` along fresh random directions (Kolouri et al. 2019)."""
+    """`mean_u W_p^p(z u, y u)` over `n_projections` fresh unit vectors (Kolouri et al. 2019)."""
 
     def __init__(self, prior: Prior, n_projections: int = 128, p: float = 2) -> None:
         super().__init__(prior)
@@ -48,7 +48,7 @@ class Sliced(Matcher):
 
 
 class MaxSliced(Matcher):
-    """`W_2^2` along the worst direction that a few steps of ascent find (Deshpande 2019)."""
+    """`max_u W_2^2(z u, y u)`, as far as `steps` of ascent find it (Deshpande et al. 2019)."""
 
     def __init__(self, prior: Prior, n_projections: int = 64, steps: int = 2) -> None:
         super().__init__(prior)
@@ -79,7 +79,7 @@ class SphericalSliced(Matcher):
 
 
 class CramerWold(Matcher):
-    """The Cramér-Wold distance in the prior's units (Knop et al. 2020).
+    """`distances.cramer_wold` in the prior's units (Knop et al. 2020).
 
     Args:
         prior: Any.
@@ -106,8 +106,8 @@ class Sinkhorn(Matcher):
     Args:
         prior: Any.
         eps: The blur, for the cost `|x - y|^2`. By default `0.4 sqrt(d)` prior variances.
-        iterations: The default leaves the gradient within about 1% of the converged one, for codes
-            as wide as the prior. Wider codes, or a smaller `eps`, need more.
+        iterations: The default leaves the gradient within 1% of the converged one, for codes up to
+            1.2 times as wide as the prior. Wider codes, or a smaller `eps`, need more.
         sliced_weight: 0 leaves the sliced term out.
     """
 
