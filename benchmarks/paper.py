@@ -37,9 +37,10 @@ def run(name, seed, epochs, device):
     torch.manual_seed(seed)
     train, test = common.load("fashion")
     wae = model(name).set_params(epochs=epochs, device=device, random_state=seed, verbose=0)
-    start = time.perf_counter()
+    clock = time.process_time if device == "cpu" else time.perf_counter
+    start = clock()
     wae.fit(train)
-    seconds = time.perf_counter() - start
+    seconds = clock() - start
     error = common.test_error(wae.reconstruct(test), train, test)
     return name, seconds, *judges.distances(wae.sample(len(test), random_state=0)), error
 

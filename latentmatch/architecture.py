@@ -107,13 +107,16 @@ class Spread(NamedTuple):
 
 
 @torch.no_grad()
-def calibrate(model: Autoencoder, sample: Tensor, spread: Spread, gain: float) -> None:
-    """Fit the default networks to the prior and to scaled rows.
+def calibrate(
+    model: Autoencoder, architecture: Architecture, sample: Tensor, spread: Spread, gain: float
+) -> None:
+    """Fit the default networks to the prior and to scaled rows. The user's own are left alone.
 
     `gain` scales their hidden layers. A norm follows each, so it only steadies the first steps.
     """
     mean, std, prior, dim = spread.mean, spread.std, model.prior, model.prior.dim
-    encoder, decoder = model.encoder, model.decoder
+    encoder = None if architecture.encoder == "own" else model.encoder
+    decoder = None if architecture.decoder == "own" else model.decoder
     if isinstance(encoder, nets.Standardised):
         encoder.input_mean.copy_(mean)
         encoder.input_std.fill_(std)

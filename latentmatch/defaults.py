@@ -29,17 +29,19 @@ class Sizes(NamedTuple):
     noise: float  # on the encoder's input, as a share of the data's spread
 
 
-def sizes_for(n: int, features: int, dim: int, missed: float, bounded: bool) -> Sizes:
-    """The defaults for `n` rows, of whose variance PCA at the codes' size leaves `missed` out."""
+def sizes_for(facts: Survey, dim: int, missed: float, bounded: bool) -> Sizes:
+    """The defaults for data of whose variance PCA with `dim` axes leaves `missed` out."""
+    n, features = facts.n, facts.low.numel()
     large, components = n >= LARGE, max(128, 4 * dim)
     # On images the shortcut turns paths into cross-fades, which pays only if PCA is good.
     shortcut = not bounded or missed < 0.1
     many_images = large and not shortcut
+    reducible = features > 2 * components and len(facts.sample) >= 8 * components
     return Sizes(
         width=64 if n * features < 30_000 else 128 if features < 48 else 256,
         shortcut=shortcut,
         # Pixels are so correlated that an MLP learns faster from fewer, decorrelated inputs.
-        components=components if many_images and features > 2 * components else 0,
+        components=components if many_images and reducible else 0,
         depth=3 if many_images else 2,
         margin=0.04 if bounded else 0.0,
         gain=3.0 if many_images else 1.0,

@@ -45,7 +45,7 @@ class RunningMixture(nn.Module):
         """The mean log-density of `(n, d)` points. Its gradient reaches the points alone."""
         with torch.inference_mode(), full_precision(points.device):
             whitened, log_densities = self._each(_with_one(points))
-            joint = log_densities.add_(self.moments[:, 0, 0].log())
+            joint = log_densities.add_(self.moments[:, 0, 0].log().to(points))
             pulls = whitened.mul_(joint.softmax(1).unsqueeze(2)).flatten(1)
             gradient = (pulls @ self.whiteners.to(points).flatten(0, 1))[:, 1:] / -len(points)
             value = joint.logsumexp(1).mean()
@@ -71,7 +71,7 @@ class RunningMixture(nn.Module):
         whitened = functional.linear(points, self.whiteners.to(points).flatten(0, 1))
         whitened = whitened.view(len(points), *self.whiteners.shape[:2])
         lengths = torch.linalg.vector_norm(whitened, dim=2)
-        return whitened, torch.addcmul(self.log_heights, lengths, lengths, value=-0.5)
+        return whitened, torch.addcmul(self.log_heights.to(points), lengths, lengths, value=-0.5)
 
     def _factorise(self) -> None:
         moments = at_least_float32(self.moments / self.moments[:, :1, :1])

@@ -241,7 +241,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 fitted, spec = copy.deepcopy(sampler), None
             else:
                 fitted = samplers.make(sampler, self.prior_.dim, **options)
-                spec = {"name": sampler, "options": options}
+                spec = {"name": sampler, "options": options} if isinstance(sampler, str) else None
             codes = self._over_rows(X, lambda x, _: self.autoencoder_.encode(x))
             self.sampler_ = fitted.fit(torch.as_tensor(codes).float().cpu())
         self.sampler_spec_ = spec

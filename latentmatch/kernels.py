@@ -175,7 +175,7 @@ def _phi_terms(dim: int, scale: float, dtype: torch.dtype) -> tuple[tuple[float,
 def _horner(terms: Sequence[Tensor], x: Tensor) -> Tensor:
     total = torch.addcmul(terms[1], x, terms[0])
     for term in terms[2:]:
-        torch.addcmul(term, total, x, out=total)
+        total = torch.addcmul(term, total, x, out=None if x.requires_grad else total)
     return total
 
 

@@ -67,7 +67,7 @@ def assemble(
         )
     # A sigmoid cannot resolve data that a few extreme values squeeze into a corner of the range.
     bounded = cost == "bce" or (scaling in ("shared", "bytes") and spread.std > 0.08)
-    sizes = sizes_for(facts.n, facts.low.numel(), prior.dim, spread.missed, bounded)
+    sizes = sizes_for(facts, prior.dim, spread.missed, bounded)
     sizes = sizes._replace(**{name: earlier[name] for name in KEPT if name in earlier})
 
     mode = params["mode"]
@@ -91,7 +91,7 @@ def assemble(
         margin=sizes.margin if cost in CLIPPABLE_COSTS else 0.0,
     )
     model = architecture.build(matcher.prior, scaler, params["encoder"], params["decoder"])
-    calibrate(model, sample, spread, sizes.gain)
+    calibrate(model, architecture, sample, spread, sizes.gain)
 
     def given(name: str, default: Any) -> Any:
         return default if params[name] in (None, "auto") else params[name]
@@ -170,7 +170,7 @@ def _regularizers(
         if isinstance(item, regularizers.Regularizer):
             name, term = type(item).__name__, copy.deepcopy(item)
         else:
-            name, term = item, regularizers.make(item)
+            name, term = getattr(item, "__name__", item), regularizers.make(item)
         terms[f"{name} {len(terms) + 1}" if name in terms else name] = term
     return terms | modes.terms(params["mode"], model, facts)
 

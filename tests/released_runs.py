@@ -1,6 +1,7 @@
-"""The data and settings of the checkpoints in `saved/`. Each was stopped after its first epoch."""
+"""The runs behind the checkpoints in `saved/`. Each was stopped after its first epoch."""
 
 import numpy as np
+from torch import nn
 
 import latentmatch as lm
 
@@ -10,20 +11,27 @@ def pixels(n, *shape):
     return (np.arange(n * np.prod(shape)) ** 2 % 65521 % 256).astype(np.uint8).reshape(n, *shape)
 
 
-def defaults():
-    return pixels(10_000, 2, 3), {"latent_dim": 2, "epochs": 2, "random_state": 0}
+def defaults(**options):
+    return lm.WAE(2, epochs=2, random_state=0, **options).fit(pixels(10_000, 2, 3)).history_
 
 
-def instances():
+def instances(**options):
     X = pixels(100, 4)
     X[:, 0] = X[:, 0] < 30
     matcher = lm.matchers.make("wgan-gp", lm.priors.Gaussian(2))
     regularizers = [lm.regularizers.make("rae-l2")]
-    return X, {"latent_dim": 2, "matcher": matcher, "regularizers": regularizers, "epochs": 2}
+    return lm.WAE(2, matcher, regularizers=regularizers, epochs=2, **options).fit(X).history_
 
 
-def realism():
-    return pixels(100, 2, 2), {"latent_dim": 2, "regularizers": ["realism"], "epochs": 2}
+def realism(**options):
+    return lm.WAE(2, regularizers=["realism"], epochs=2, **options).fit(pixels(100, 2, 2)).history_
 
 
-RUNS = {f"v1-checkpoint-{make.__name__}": make for make in (defaults, instances, realism)}
+def trainer(**options):
+    prior = lm.priors.Gaussian(2)
+    encoder = lm.nets.Standardised(lm.nets.mlp(4, 2), 4, (2,), encodes=True, shortcut=False)
+    model, matcher = lm.Autoencoder(encoder, nn.Linear(2, 4), prior), lm.matchers.Sinkhorn(prior)
+    return lm.Trainer(model, matcher, epochs=2, **options).fit(pixels(100, 4) / 255).history
+
+
+RUNS = {f"v1-checkpoint-{run.__name__}": run for run in (defaults, instances, realism, trainer)}

@@ -63,3 +63,9 @@ def test_the_matcher_pulls_the_scale_towards_the_priors(dim, scale):
         matcher.update(z)
         outwards.append(-(torch.autograd.grad(matcher(z), z)[0] * z).sum().item())
     assert np.sign(np.mean(outwards[20:])) == np.sign(1 - scale)
+
+
+def test_the_points_dtype_decides():
+    mixture, points = RunningMixture(torch.randn(4, 2), rate=0.1).double(), torch.randn(64, 2)
+    mixture.update(points)
+    assert mixture(points).dtype == torch.float32

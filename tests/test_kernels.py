@@ -56,3 +56,9 @@ def test_a_kernel_of_your_own_needs_only_values(Z, Y):
 def test_a_kernel_holds_its_own_bandwidth(Z, Y):
     with pytest.raises(ValueError, match="holds its own"):
         distances.mmd(Z, Y, kernels.RBF(1.0), bandwidth=2.0)
+
+
+def test_autograd_through_phi_gives_its_slope():
+    t = torch.logspace(-2, 2, 9, dtype=torch.float64, requires_grad=True)
+    values, slopes = kernels.CramerWold(8, 0.25).values_and_slopes(t)
+    torch.testing.assert_close(torch.autograd.grad(values.sum(), t)[0], slopes)

@@ -245,3 +245,19 @@ def test_missing_held_out_labels_are_named(table):
         lm.WAE(mode="supervised").fit(table, y, X_val=table)
     with pytest.raises(ValueError, match="y_test"):
         lm.compare(["mmd"], table, table, y=y, mode="supervised")
+
+
+def test_trained_default_networks_pass_as_your_own(many_images):
+    first = fit(many_images, epochs=1)
+    networks = {"encoder": first.autoencoder_.encoder, "decoder": first.autoencoder_.decoder}
+    again = fit(many_images, epochs=1, lr=1e-12, scaling="shared", **networks)
+    rows = many_images[:50]
+    np.testing.assert_allclose(again.reconstruct(rows), first.reconstruct(rows), atol=1e-3)
+
+
+def test_classes_serve_as_regularizers_and_samplers(table, tmp_path):
+    wae = fit(table, epochs=1, regularizers=[lm.regularizers.CodePenalty])
+    assert "CodePenalty" in wae.history_[0]
+    wae.fit_sampler(lm.samplers.GMM, table).save(tmp_path)
+    loaded = lm.load(tmp_path, sampler=lm.samplers.GMM(8))
+    np.testing.assert_allclose(*(w.sample(3, random_state=0) for w in (wae, loaded)), rtol=1e-4)

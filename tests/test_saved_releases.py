@@ -29,16 +29,15 @@ def test_it_gives_what_it_gave_when_it_was_saved(name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_checkpoint_goes_on_as_it_would_have(name, tmp_path):
-    X, params = RUNS[name]()
     folder = shutil.copytree(SAVED / name, tmp_path / name)
     first, second = json.loads((folder / "expected.json").read_text())
     for _ in range(2):  # the second time from the file that this release wrote
-        wae = lm.WAE(checkpoint_dir=folder, device="cpu", verbose=0, **params).fit(X)
-        assert wae.history_[0] == first
+        history = RUNS[name](checkpoint_dir=folder, device="cpu", verbose=0)
+        assert history[0] == first
         # An epoch of one step reports the saved weights' loss, and a longer one follows the rate.
         tolerance = 1e-4 if second["step"] == 2 else 0.1
         cost = pytest.approx(second["reconstruction"], rel=tolerance)
-        assert (wae.history_[1]["step"], wae.history_[1]["reconstruction"]) == (
+        assert (history[1]["step"], history[1]["reconstruction"]) == (
             second["step"],
             cost,
         )

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .. import metrics
 from ..data import as_source, read_rows
@@ -240,7 +241,7 @@ def _check_rows(rows: np.ndarray, train: np.ndarray | None) -> None:
 def _extent(X: Any, n: int, max_rows: int | None) -> str:
     """How much of `X` the `n` scored rows are. A stream may not know its length."""
     source = getattr(X, "dataset", X) if hasattr(X, "batch_size") else X
-    total = len(source) if isinstance(source, Sized) else None
+    total = len(source) if isinstance(source, Sized) and not issparse(source) else None
     if n != max_rows or total == n:
         return f"all {n:,}"
     return f"a random {n:,} of {total:,}" if total else f"a random {n:,}"

@@ -114,6 +114,17 @@ def resumption(
 def _unpack(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     tensors, header = serialization.unpack(path)
     serialization.check_version(header, path)
-    if header["format_version"] == 1 and "width" in header["settings"]:  # a `Trainer`'s has none
-        header["settings"] |= FORMAT_1_CHOICES
+    if header["format_version"] == 1:
+        header["settings"] = json.loads(json.dumps(header["settings"]), object_hook=_from_format_1)
     return tensors, header
+
+
+def _from_format_1(described: dict[str, Any]) -> dict[str, Any]:
+    """One object of a run's settings, as format 2 describes it."""
+    if {"latent_dim", "width"} <= described.keys():
+        described |= FORMAT_1_CHOICES
+    if {"n_classes", "sizes", "scaler"} <= described.keys():  # an `Autoencoder`
+        described["widths"] = described.pop("sizes")
+    if "Standardised" in described:
+        described["Standardised"]["margin"] = 0.0
+    return described

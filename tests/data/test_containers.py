@@ -251,3 +251,4 @@ def test_sparse_rows_give_what_dense_ones_do(kind, table):
     X = table * (table > table.mean(0))
     wae = lm.WAE(2, epochs=2, device="cpu", random_state=0, verbose=0)
     np.testing.assert_array_equal(wae.fit_transform(kind(X)), wae.fit_transform(X))
+    assert lm.evaluate(wae, kind(X))["mse"] == lm.evaluate(wae, X)["mse"]
