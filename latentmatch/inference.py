@@ -121,7 +121,7 @@ def export(
 ) -> tuple[torch.export.ExportedProgram, torch.export.ExportedProgram]:
     """See `WAE.export`."""
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
-    rows = torch.export.Dim("rows")
+    rows = torch.export.Dim("rows", max=2**40)  # torch 2.6 needs a bound
 
     def program(method: str, *inputs: Tensor) -> torch.export.ExportedProgram:
         shapes = (tuple({0: rows} for _ in inputs),)

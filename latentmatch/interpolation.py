@@ -44,7 +44,8 @@ def _arc_weights(a: Tensor, b: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
     # Each end scaled to the same length. A zero code makes both zero, and so the angle.
     u, v = a * b.norm(dim=-1, keepdim=True), b * a.norm(dim=-1, keepdim=True)
     # Unlike acos, this stays accurate near 0 and pi.
-    angle = 2 * torch.atan2((u - v).norm(dim=-1, keepdim=True), (u + v).norm(dim=-1, keepdim=True))
+    across, along = ((u + sign * v).norm(dim=-1, keepdim=True) for sign in (-1, 1))
+    angle = 2 * torch.atan2(across, torch.where(across > 0, along, 1))  # no slope at (0, 0)
     has_arc = angle.sin() >= 1e-6
     sine = torch.where(has_arc, angle.sin(), 1)
     from_a, from_b = ((1 - t) * angle).sin() / sine, (t * angle).sin() / sine

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.polynomial import chebyshev
+from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
 from scipy.special import hyp1f1
 from torch import Tensor
 
@@ -158,18 +158,23 @@ def _phi_terms(dim: int, scale: float, dtype: torch.dtype) -> tuple[tuple[float,
     c = dim / 2 + 4
     knee = c * scale
 
-    def fit(order: int, tolerance: float) -> np.ndarray:
-        def smooth(x: np.ndarray) -> Any:
-            w = (x + 1) / 2
-            return hyp1f1(0.5 + order, dim / 2 + order, c - c / w) / w ** (0.5 + order)
+    def smooth(x: np.ndarray) -> Any:
+        w = (x + 1) / 2
+        return hyp1f1(0.5, dim / 2, c - c / w) / np.sqrt(w)
 
-        series = chebyshev.chebtrim(chebyshev.chebinterpolate(smooth, 40), tolerance)
-        return chebyshev.cheb2poly(series)[::-1] * knee ** (0.5 + order)
+    def terms(series: Chebyshev, tolerance: float, factor: float) -> tuple[float, ...]:
+        return tuple(cheb2poly(series.trim(tolerance).coef)[::-1] * factor)
 
+    values = Chebyshev.interpolate(smooth, 40)
+    # By the chain rule: some SciPy releases give NaN for the derivative's own 1F1 at large `dim`.
+    slopes = (values / 2 + Chebyshev([1, 1]) * values.deriv()) * (dim / c)
     # The value is a small difference of sums near 1, so it needs more digits than the slope.
-    value_tolerance, slope_tolerance = (1e-11, 1e-10) if dtype == torch.float64 else (2e-6, 5e-5)
-    slopes = fit(1, slope_tolerance) / (-dim * scale)
-    return tuple(fit(0, value_tolerance)), tuple(slopes), (knee, -1.0)
+    value_tolerance, slope_tolerance = (1e-11, 1e-9) if dtype == torch.float64 else (2e-6, 5e-5)
+    return (
+        terms(values, value_tolerance, knee**0.5),
+        terms(slopes, slope_tolerance, -(knee**1.5) / (dim * scale)),
+        (knee, -1.0),
+    )
 
 
 def _horner(terms: Sequence[Tensor], x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import latentmatch as lm
-from latentmatch import recipe
+from latentmatch import modes, recipe
 from latentmatch.data import as_source, survey
 from latentmatch.training import stepper as stepper_module
 from latentmatch.training.stepper import Stepper, capturable
@@ -21,7 +21,7 @@ MATCHERS = [
 PARTS = [
     *(params for params in MATCHERS if params["matcher"] != "exact-ot"),
     *({"regularizers": [name], "random_encoder": True} for name in lm.regularizers.names()),
-    *({"mode": mode} for mode in recipe.MODES),
+    *({"mode": mode} for mode in modes.MODES),
     *({"prior": prior, "matcher": "sinkhorn"} for prior in lm.priors.names()),
 ]
 LABELS = np.arange(200) % 3
