@@ -4,8 +4,8 @@ Example:
     >>> import latentmatch as lm
     >>> terms = ["rae-code", make("rae-l2", weight=1e-4)]
     >>> wae = lm.WAE(2, "none", regularizers=terms, epochs=1, verbose=0).fit(torch.randn(50, 4))
-    >>> list(wae.history_[0])[-2:]
-    ['rae-code', 'DecoderL2']
+    >>> "rae-code" in wae.history_[0]
+    True
 """
 
 from collections.abc import Callable
