@@ -158,8 +158,8 @@ def _exp(s: Tensor) -> Tensor:
 class FDivergence(Loss):
     """`L_D = E_f f*(g(s)) - E_r g(s)`, at best `-D_f(real | fake)` (Nowozin et al. 2016).
 
-    `"tv"` saturates, and can stall: as a matcher it left a prior gap of 0.30 on one seed in three
-    on 4,000 Fashion-MNIST images. `"neyman"` is noisy, with gaps of up to 0.13.
+    `"tv"` saturates, and can stall: as a matcher it leaves prior gaps of about 0.15.
+    `"neyman"` is noisy.
 
     Args:
         divergence: `"kl"`, `"reverse-kl"`, `"pearson"`, `"neyman"`, `"hellinger"`, `"js"`, `"tv"`.
