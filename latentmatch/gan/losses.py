@@ -158,8 +158,7 @@ def _exp(s: Tensor) -> Tensor:
 class FDivergence(Loss):
     """`L_D = E_f f*(g(s)) - E_r g(s)`, at best `-D_f(real | fake)` (Nowozin et al. 2016).
 
-    `"tv"` saturates, and can stall: as a matcher it leaves prior gaps of about 0.15.
-    `"neyman"` is noisy.
+    `"tv"` saturates and stalls without a penalty, and `"neyman"` is noisy.
 
     Args:
         divergence: `"kl"`, `"reverse-kl"`, `"pearson"`, `"neyman"`, `"hellinger"`, `"js"`, `"tv"`.

@@ -1,5 +1,6 @@
 """Matchers with a critic: prior draws are real, codes are fake."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -81,20 +82,33 @@ class _PlusLogPrior(nn.Module):
         return self.network(u).reshape(len(u)) + log_density - self.offset
 
 
+# The GAN layer's methods, as they are used on codes.
+LATENT_PRESETS = gan.PRESETS | {
+    "wae-gan": gan.PRESETS["sgan"],
+    # Both critics gain by growing steep, until they are flat at every code and hold none.
+    "f-tv": gan.PRESETS["f-tv"]._replace(penalty=partial(gan.ZeroCentred, measure="fake")),
+    "mmd-gan": gan.Preset(gan.KernelLoss, partial(gan.ZeroCentred, measure="between")),
+}
 # Where a method needs other settings on codes than the GAN layer's and `Adversarial`'s own.
-# Two-sided penalties force a slope of 1 even where the codes already match. At the papers' weight
-# of 10, which is for images, that slope is all that the critic learns.
 LATENT_SETTINGS: dict[str, dict[str, Any]] = {
+    "wae-gan": {"log_prior": True},
+    "f-tv": {"weight": 0.1},
+    "mmd-gan": {"weight": 1.0, "lr": 3e-3, "alpha": 0.4},
+    # Two-sided penalties force a slope of 1 even where the codes already match. At the papers'
+    # weight of 10, which is for images, that slope is all that the critic learns.
     "wgan-gp": {"weight": 0.1},
-    "dragan": {"weight": 0.1},
+    "dragan": {"weight": 0.01},
+    "cramer": {"weight": 0.1, "lr": 1e-3, "alpha": 0.4},
+    "wgan-sn": {"lr": 2e-3, "alpha": 0.1},  # an almost linear critic swings the codes' mean about
     # These reward a score without limit wherever the prior has mass and the codes have none.
     **{name: {"lr": 3e-3, "alpha": 0.1} for name in ("f-kl", "f-pearson", "bregman")},
 }
 _OWN_OPTIONS = ("critic", "lr", "steps", "log_prior", "alpha")
 
 
-def from_preset(name: str, preset: gan.Preset, prior: Prior, /, **options: Any) -> Adversarial:
+def from_preset(name: str, prior: Prior, /, **options: Any) -> Adversarial:
     """A method of the GAN layer, on codes."""
+    preset = LATENT_PRESETS[name]
     check_options(name, options, [*_OWN_OPTIONS, *preset.options()])
     options = LATENT_SETTINGS.get(name, {}) | options
     own = {key: options[key] for key in _OWN_OPTIONS if key in options}

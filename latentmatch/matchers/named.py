@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from .. import gan
 from ..registry import Registry
 from . import distance
-from .adversarial import from_preset
+from .adversarial import LATENT_PRESETS, from_preset
 from .base import Matcher, NoMatcher
 from .mixture import MixtureKL
 from .variational import Variational
@@ -24,8 +23,7 @@ REGISTRY: Registry[Matcher] = Registry(
         "exact-ot": distance.ExactTransport,
         "gmm-kl": MixtureKL,
         "vae": Variational,
-        "wae-gan": partial(from_preset, "wae-gan", gan.PRESETS["sgan"], log_prior=True),
-        **{name: partial(from_preset, name, preset) for name, preset in gan.PRESETS.items()},
+        **{name: partial(from_preset, name) for name in LATENT_PRESETS},
     },
 )
 make = REGISTRY.make
