@@ -38,6 +38,17 @@ def test_a_small_table_needs_no_tuning(matcher, device):
     assert prior_gap(wae, X) < 0.12
 
 
+SENSITIVE = ["f-tv", "mmd-gan", "cramer", "dragan", "wgan-sn"]  # to their penalty and rate
+
+
+@pytest.mark.parametrize(
+    "matcher",
+    [pytest.param(n, marks=() if n in SENSITIVE else pytest.mark.slow) for n in lm.gan.names()],
+)
+def test_a_critic_holds_clustered_codes_in_two_dimensions(matcher, digits):
+    assert prior_gap(fit(digits[0], latent_dim=2, matcher=matcher), digits[0]) < 0.11
+
+
 @pytest.mark.parametrize("prior", ["uniform", "sphere", "mixture", lm.priors.Gaussian(3, std=3)])
 def test_codes_follow_other_priors(prior):
     X = load_wine().data
