@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from . import distributed, inference, modes, recipe, samplers, saving
+from . import distributed, exporting, inference, modes, recipe, samplers, saving
 from .costs import Cost
 from .data import as_source, survey
 from .matchers import Matcher
@@ -309,7 +309,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 this is float64, and else float32.
         """
         check_is_fitted(self)
-        return inference.export(self.autoencoder_, dtype or getattr(torch, self.dtype_))
+        return exporting.export(self.autoencoder_, dtype or getattr(torch, self.dtype_))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model into the folder `path`, for `load`. Other files there are left alone.

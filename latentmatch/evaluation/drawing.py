@@ -1,84 +1,19 @@
 """Pictures of arrays on matplotlib axes: grids for images, charts for tables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .features import Units, are_images
-from .subject import Subject
+from .units import Units, are_images
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 GRID_WIDTH, GRID_DEPTH = 9, 6
 MAX_POINTS, MAX_COLUMNS, MAX_CLASSES = 1000, 12, 20
 GREY, GAP_COLOUR = "0.78", (0.13, 0.2, 0.3)
 History = Sequence[Mapping[str, float]]
-
-
-@dataclass(frozen=True)
-class Preview:
-    """What the pictures of one model show, kept so that a report outlives a refit."""
-
-    rows: np.ndarray
-    reconstructions: np.ndarray
-    samples: np.ndarray
-    paths: np.ndarray
-    codes: np.ndarray
-    prior_draws: np.ndarray
-    labels: np.ndarray | None
-    columns: Any
-    history: History
-
-    @classmethod
-    def of(cls, subject: Subject) -> "Preview":
-        points = subject[:MAX_POINTS]
-        codes = points.codes.copy(), points.prior_draws()  # views would keep every row alive
-        few = points[: GRID_WIDTH * GRID_DEPTH] if are_images(points.rows) else points
-        paths = few[_far_apart(few.rows, GRID_DEPTH)].paths()
-        pictures = few.rows.copy(), few.reconstructions.copy(), few.samples(), paths
-        history = list(getattr(subject.model, "history_", []))
-        return cls(*pictures, *codes, points.labels, points.columns, history)
-
-    def panels(self, depth: int = GRID_DEPTH) -> dict[str, Callable[["Axes"], object]]:
-        """Drawing functions by title. Image grids are `depth` rows deep."""
-        images = are_images(self.rows)
-        n = GRID_WIDTH * depth if images else 2 * MAX_POINTS
-        half, compact = slice(n // 2), depth < GRID_DEPTH
-        panels: dict[str, Callable[[Axes], object]] = {
-            "Rows above their reconstructions" if images else "Reconstructions": lambda ax: (
-                draw_reconstructions(ax, self.rows[half], self.reconstructions[half])
-            ),
-            "Samples": lambda ax: draw_samples(ax, self.samples[:n], self.rows, self.columns),
-            "Paths": lambda ax: draw_paths(ax, self.paths[: depth if images else None], self.rows),
-            "Codes": lambda ax: draw_codes(ax, self.codes, self.prior_draws, self.labels, compact),
-        }
-        if self.history:
-            panels["Training"] = lambda ax: draw_history(ax, self.history)
-        return panels
-
-
-def draw_overviews(previews: Mapping[str, Preview], depth: int) -> "Figure":
-    """A row for each model: reconstructions, samples, paths and codes."""
-    from matplotlib import pyplot
-
-    images = are_images(next(iter(previews.values())).rows)
-    depth = depth if images else GRID_DEPTH
-    widths = [GRID_WIDTH] * 3 + [depth if depth < GRID_DEPTH else GRID_WIDTH]
-    height = (0.37 * depth + 0.12 if images else 2.8) * len(previews) + 0.3
-    size = (12 if depth < GRID_DEPTH else 14), height
-    figure = pyplot.figure(figsize=size, layout="constrained")
-    grid = figure.subplots(len(previews), 4, squeeze=False, width_ratios=widths)
-    for index, (axes, (label, preview)) in enumerate(zip(grid, previews.items(), strict=True)):
-        for ax, (title, draw) in zip(axes, preview.panels(depth).items(), strict=False):
-            draw(ax)
-            ax.set_title(title if index == 0 else "", fontsize=11)
-        left = {"xycoords": (axes[0].yaxis.label, "axes fraction"), "textcoords": "offset points"}
-        axes[0].annotate(literal(label), (0, 0.5), (-4, 0), ha="right", va="center", **left)
-    return figure
 
 
 def literal(text: object) -> str:
@@ -105,19 +40,9 @@ def _wrap(images: np.ndarray) -> list[np.ndarray]:
     return [images[start : start + GRID_WIDTH] for start in range(0, len(images), GRID_WIDTH)]
 
 
-def _standardised(real: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+def standardised(real: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     units = Units.of(real)
     return [units.standardise(rows).reshape(-1, real[0].size) for rows in (real, *others)]
-
-
-def _far_apart(rows: np.ndarray, n: int) -> np.ndarray:
-    """Up to `n` positions, each of a row unlike the one before, so that paths show some change."""
-    (points,), chosen = _standardised(rows[: GRID_WIDTH * GRID_DEPTH]), [0]
-    while len(chosen) < min(n, len(points)):
-        order = np.argsort(np.linalg.norm(points - points[chosen[-1]], axis=1))
-        unused = order[~np.isin(order, chosen)]
-        chosen.append(unused[3 * len(unused) // 4])  # the very farthest are outliers
-    return np.array(chosen)
 
 
 def _plane(points: np.ndarray) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
@@ -133,7 +58,7 @@ def draw_reconstructions(ax: "Axes", rows: np.ndarray, reconstructions: np.ndarr
     if are_images(rows):
         pairs = zip(_wrap(rows), _wrap(reconstructions), strict=True)
         return draw_images(ax, [line for pair in pairs for line in pair], rows)
-    true, rebuilt = (x.T.ravel() for x in _standardised(rows, reconstructions))
+    true, rebuilt = (x.T.ravel() for x in standardised(rows, reconstructions))
     every = slice(None, None, 1 + len(true) // 10_000)
     ax.axline((0, 0), slope=1, color=GREY, zorder=0)
     ax.scatter(true[every], rebuilt[every], s=5, alpha=0.4, linewidths=0)
@@ -146,7 +71,7 @@ def draw_samples(ax: "Axes", samples: np.ndarray, rows: np.ndarray, columns: Any
         return draw_images(ax, _wrap(samples), rows)
     shown = np.linspace(0, rows[0].size - 1, min(rows[0].size, MAX_COLUMNS)).round().astype(int)
     styles = ("real", "0.55", -0.17), ("sampled", "C0", 0.17)
-    for values, (name, colour, shift) in zip(_standardised(rows, samples), styles, strict=True):
+    for values, (name, colour, shift) in zip(standardised(rows, samples), styles, strict=True):
         low, lower, upper, high = np.percentile(values[:, shown], [5, 25, 75, 95], axis=0)
         ax.hlines(np.arange(len(shown)) + shift, low, high, colour, linewidth=1)
         ax.hlines(np.arange(len(shown)) + shift, lower, upper, colour, linewidth=4, label=name)
@@ -160,7 +85,7 @@ def draw_samples(ax: "Axes", samples: np.ndarray, rows: np.ndarray, columns: Any
 def draw_paths(ax: "Axes", paths: np.ndarray, rows: np.ndarray) -> "Axes":
     if are_images(rows):
         return draw_images(ax, paths, rows)
-    real, *frames = _standardised(rows, *paths)
+    real, *frames = standardised(rows, *paths)
     project = _plane(real)
     ax.scatter(*project(real), s=6, color=GREY, linewidths=0)
     for points in frames:

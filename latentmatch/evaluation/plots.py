@@ -14,10 +14,11 @@ import torch
 from ..data import read_rows
 from ..registry import check_choice, check_count
 from . import drawing
-from .drawing import GRID_DEPTH, GRID_WIDTH, MAX_POINTS, Preview
-from .features import are_images
+from .drawing import GRID_DEPTH, GRID_WIDTH, MAX_POINTS
 from .models import ModelOrPair
+from .previews import Preview, draw_overviews
 from .subject import PATH_STEPS, Subject
+from .units import are_images
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +43,7 @@ def overview(model: ModelOrPair, X: Any, y: Any = None, *, prior: Any = None) ->
         >>> figure = overview((lambda x: x, lambda z: z), np.eye(4))
     """
     subject = Subject.read(model, X, y, MAX_POINTS, prior=prior).shuffled()
-    return drawing.draw_overviews({"": Preview.of(subject)}, GRID_DEPTH)
+    return draw_overviews({"": Preview.of(subject)}, GRID_DEPTH)
 
 
 def reconstructions(

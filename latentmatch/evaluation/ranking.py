@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .drawing import Preview, draw_overviews
+from .previews import Preview, draw_overviews
 from .report import Report
 from .tables import SIGNS, Cell, Table, Tabulated, number
 

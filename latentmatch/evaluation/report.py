@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from .drawing import Preview
+from .previews import Preview
 from .tables import Cell, Table, Tabulated, number
 
 

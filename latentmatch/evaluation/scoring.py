@@ -11,11 +11,12 @@ from .. import metrics
 from ..data import as_source, read_rows
 from ..randomness import RandomState, as_seed
 from ..registry import check_count, check_positive
-from .drawing import Preview
-from .features import FeatureChoice, Units, are_images, make_features
+from .features import FeatureChoice, make_features
 from .models import BATCH_SIZE, ModelOrPair, as_model
+from .previews import Preview
 from .report import Report, Score
 from .subject import PATH_STEPS, Subject, next_rows, permutation
+from .units import Units, are_images
 
 MIN_ROWS, MAX_ROWS = 4, 10_000
 MAX_SAMPLES = 2500

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .drawing import Preview
+from .previews import Preview
 
 LOWER, HIGHER, NEITHER = 1, -1, 0
 ARROWS = {LOWER: "lower", HIGHER: "higher", NEITHER: ""}

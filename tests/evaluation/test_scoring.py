@@ -17,8 +17,9 @@ from latentmatch import metrics, priors
 from latentmatch.datasets import draw_lines
 from latentmatch.estimator import WAE
 from latentmatch.evaluation import Pretrained, evaluate, score_lines
-from latentmatch.evaluation.features import Units, make_features
+from latentmatch.evaluation.features import make_features
 from latentmatch.evaluation.subject import Subject
+from latentmatch.evaluation.units import Units
 
 IDENTITY = (lambda x: x, lambda z: z)
 

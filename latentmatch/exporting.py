@@ -1,0 +1,36 @@
+"""A trained autoencoder, as two programs that need only torch."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from .autoencoder import Autoencoder
+
+
+class _Direction(nn.Module):
+    def __init__(self, model: Autoencoder, method: str) -> None:
+        super().__init__()
+        self.model, self.method = model, method
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return getattr(self.model, self.method)(*inputs)
+
+
+def export(
+    model: Autoencoder, dtype: torch.dtype
+) -> tuple[torch.export.ExportedProgram, torch.export.ExportedProgram]:
+    """See `WAE.export`."""
+    model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
+    rows = torch.export.Dim("rows", max=2**40)  # torch 2.6 needs a bound
+
+    def program(method: str, *inputs: Tensor) -> torch.export.ExportedProgram:
+        shapes = (tuple({0: rows} for _ in inputs),)
+        return torch.export.export(
+            _Direction(model, method), inputs, dynamic_shapes=shapes, strict=False
+        )
+
+    x = torch.zeros(2, *model.scaler.shift.shape, dtype=dtype)
+    z = torch.zeros(2, model.prior.dim, dtype=dtype if dtype == torch.float64 else torch.float32)
+    labels = [torch.zeros(2, dtype=torch.long)] if model.n_classes else []
+    return program("encode", x), program("decode", z, *labels)
