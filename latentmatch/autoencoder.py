@@ -1,6 +1,6 @@
 """An encoder and a decoder, with the scaling that the model owns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -68,6 +68,11 @@ class Autoencoder(nn.Module):
         self.scaler = scaler or Scaler(())
         self.n_classes = n_classes
         self.widths = Widths(prior.dim, prior.dim * random_encoder, n_classes * infers_class)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "sizes" in state:  # a pickle of 0.1.0
+            state["widths"] = Widths(*state.pop("sizes"))
+        super().__setstate__(state)
 
     @property
     def needs_labels(self) -> bool:

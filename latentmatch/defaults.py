@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .data import Survey
+from .scaling import choose_scaling
 
 LARGE = 10_000  # rows
 AUTO_MATCHERS = ("sinkhorn", "gmm-kl")
@@ -55,6 +56,10 @@ def sizes_for(facts: Survey, dim: int, missed: float, bounded: bool) -> Sizes:
 
 
 def choose_matcher(params: Mapping[str, Any], facts: Survey) -> str:
-    """The matcher that `"auto"` means. A density estimate needs many rows, and transport none."""
+    """The matcher that `"auto"` means.
+
+    A density estimate needs many rows, and lags behind transport on a table's separate clusters.
+    """
     plain = params["mode"] == "unsupervised" and params["prior"] in ("auto", "gaussian")
-    return "gmm-kl" if facts.n >= LARGE and plain and not params["matcher_params"] else "sinkhorn"
+    many_images = facts.n >= LARGE and choose_scaling(facts, own_networks=False) == "shared"
+    return "gmm-kl" if many_images and plain and not params["matcher_params"] else "sinkhorn"

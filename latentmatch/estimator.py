@@ -44,7 +44,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         latent_dim: The size of a code.
         matcher: Any of `matchers.names()`; a class or function that builds a `Matcher` from the
             prior; or a `Matcher`, which `fit` copies with its critic's weights. `"auto"` is
-            `"gmm-kl"` from 10,000 rows if prior, mode and `matcher_params` are left alone, and
+            `"gmm-kl"` from 10,000 images if prior, mode and `matcher_params` are left alone, and
             else `"sinkhorn"`.
         matcher_params: Options for a matcher that is not an instance.
         prior: `"gaussian"`, `"uniform"`, `"sphere"`, `"mixture"`, a `Prior` or a torch
@@ -53,8 +53,8 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         decoder: Likewise.
         scaling: `"columns"` standardises each one, `"shared"` maps all entries to [0, 1] alike,
             `"none"` leaves them. `"auto"` is shared for images and for columns that plainly share
-            a unit, and by column for other tables, except that rare flags stay near 0 and
-            1. Your own networks get floats as they are and bytes divided by 255.
+            a unit, and by column for other tables, where a one-hot block weighs as one
+            column. Your own networks get floats as they are and bytes divided by 255.
         cost: `"mse"`, `"l1"`, `"huber"`, `"euclidean"`, `"bce"` or `cost(reconstruction, x)`.
             `"auto"` is `"huber"` under shared scaling and `"mse"` otherwise.
         weight: `"auto"` for `Balance`, or a fixed lambda against the cost, which is summed over
@@ -305,8 +305,8 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         Args:
             dtype: Of the rows that the encoder takes, such as `torch.uint8`. By default float64
-                if the training data was, and else float32. The decoder takes float64 codes if
-                this is float64, and else float32.
+                if the training data was, and else float32. Codes and decoded rows are float64
+                if this is, and else float32.
         """
         check_is_fitted(self)
         return exporting.export(self.autoencoder_, dtype or getattr(torch, self.dtype_))

@@ -9,28 +9,31 @@ from .autoencoder import Autoencoder
 
 
 class _Direction(nn.Module):
-    def __init__(self, model: Autoencoder, method: str) -> None:
+    def __init__(self, model: Autoencoder, method: str, dtype: torch.dtype) -> None:
         super().__init__()
-        self.model, self.method = model, method
+        self.model, self.method, self.dtype = model, method, dtype
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return getattr(self.model, self.method)(*inputs)
+        return getattr(self.model, self.method)(*inputs).to(self.dtype)
 
 
 def export(
     model: Autoencoder, dtype: torch.dtype
 ) -> tuple[torch.export.ExportedProgram, torch.export.ExportedProgram]:
     """See `WAE.export`."""
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be one of torch's, such as torch.uint8, got {dtype!r}.")
+    floats = dtype if dtype == torch.float64 else torch.float32
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     rows = torch.export.Dim("rows", max=2**40)  # torch 2.6 needs a bound
 
     def program(method: str, *inputs: Tensor) -> torch.export.ExportedProgram:
         shapes = (tuple({0: rows} for _ in inputs),)
         return torch.export.export(
-            _Direction(model, method), inputs, dynamic_shapes=shapes, strict=False
+            _Direction(model, method, floats), inputs, dynamic_shapes=shapes, strict=False
         )
 
     x = torch.zeros(2, *model.scaler.shift.shape, dtype=dtype)
-    z = torch.zeros(2, model.prior.dim, dtype=dtype if dtype == torch.float64 else torch.float32)
+    z = torch.zeros(2, model.prior.dim, dtype=floats)
     labels = [torch.zeros(2, dtype=torch.long)] if model.n_classes else []
     return program("encode", x), program("decode", z, *labels)

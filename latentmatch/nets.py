@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -130,6 +131,10 @@ class Standardised(nn.Module):
         for side, size in ("input", inputs), ("output", math.prod(shape)):
             self.register_buffer(f"{side}_mean", torch.zeros(size))
             self.register_buffer(f"{side}_std", torch.ones(size))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"margin": 0.0} | state)  # a pickle of 0.1.0 has neither
+        self._buffers.setdefault("basis", None)
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x.flatten(1) - self.input_mean).div_(self.input_std)

@@ -49,8 +49,8 @@ def assemble(
         _check_channels_first(facts.shape)
     check_choice("scaling", params["scaling"], SCALINGS)
     scaling = choose_scaling(facts, own) if params["scaling"] == "auto" else params["scaling"]
-    even_flags = earlier.get("even_flags", params["scaling"] == "auto")
-    scaler = fit_scaler(scaling, source, facts, even_flags)
+    one_hot = earlier.get("one_hot", params["scaling"] == "auto")
+    scaler = fit_scaler(scaling, source, facts, one_hot)
     cost = params["cost"]
     if cost == "auto":
         cost = "huber" if scaling == "shared" else "mse"
@@ -115,7 +115,7 @@ def assemble(
     )
     # The first three follow from the data's type too, and weights mean nothing without them.
     chosen = {name: getattr(architecture, name) for name in ("width", "shortcut", "bounded", *KEPT)}
-    return Plan(trainer, architecture, {**params, **chosen, "even_flags": even_flags})
+    return Plan(trainer, architecture, {**params, **chosen, "one_hot": one_hot})
 
 
 def _prior(params: Mapping[str, Any], facts: Survey) -> priors.Prior:

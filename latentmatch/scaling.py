@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .data import Source, Survey
+from .data.one_hot import OneHotBlocks
 from .randomness import all_seeded
 
 SCALINGS = ("auto", "columns", "shared", "none")
@@ -43,39 +44,39 @@ def choose_scaling(survey: Survey, own_networks: bool) -> str:
     return "shared" if len(survey.shape) > 1 or _shares_one_unit(survey) else "columns"
 
 
-def fit_scaler(scaling: str, source: Source, survey: Survey, even_flags: bool = False) -> Scaler:
+def fit_scaler(scaling: str, source: Source, survey: Survey, one_hot: bool = False) -> Scaler:
     """The map that `scaling` names, once `choose_scaling` has settled `"auto"`.
 
-    With `even_flags`, a two-valued column is divided by its range less its standard deviation.
-    That standardises an even flag, and leaves a rare one near 0 and 1. Standardised, a one-hot
-    block of 40 levels would weigh as much as 40 other columns.
+    With `one_hot`, a one-hot block shares the variance of one column. Standardised one by one,
+    its 40 levels would weigh as much as 40 other columns.
     """
     if scaling == "columns":
-        return _standardiser(source, survey, even_flags)
+        return _standardiser(source, survey, one_hot)
     if scaling == "shared":
         low, high = survey.low.min(), survey.high.max()
         return Scaler(survey.shape, low, high - low)
     return Scaler(survey.shape, spread=255.0 if scaling == "bytes" else 1.0)
 
 
-def _standardiser(source: Source, survey: Survey, even_flags: bool) -> Scaler:
+def _standardiser(source: Source, survey: Survey, one_hot: bool) -> Scaler:
     # Measured within each column's range, the squares neither overflow nor cancel.
     unit = Scaler(survey.shape, survey.low, survey.high - survey.low)
     total = squares = torch.zeros_like(survey.low)
     centre = unit(survey.sample).double().mean(0)
-    flags = torch.full(survey.shape, even_flags)
+    blocks = OneHotBlocks(survey)
     with all_seeded():
         for rows, _ in source.blocks():
             rows = rows.cpu()
-            if flags.any():
-                flags &= ((rows == survey.low) | (rows == survey.high)).all(0)
+            if one_hot:
+                blocks.add(rows)
             centred = unit(rows).double() - centre
             total, squares = total + centred.sum(0), squares + centred.square().sum(0)
     mean = total / survey.n
-    std = (squares / survey.n - mean.square()).clamp_min(0).sqrt()
-    std = torch.where(flags, 1 - std, std)
+    variance = (squares / survey.n - mean.square()).clamp_min(0)
+    for block in blocks.find(centre + mean) if one_hot else ():
+        variance[block] = variance[block].sum()
     rounding = 1e-14 * survey.low.abs()  # what is left of a constant after some arithmetic
-    spread = torch.where(unit.spread > rounding, std * unit.spread, 0)
+    spread = torch.where(unit.spread > rounding, variance.sqrt() * unit.spread, 0)
     return Scaler(survey.shape, unit.inverse(centre + mean), spread)
 
 

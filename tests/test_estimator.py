@@ -221,15 +221,17 @@ def test_exported_programs_take_any_number_of_rows(shape, dtype, params, tmp_pat
     encode, decode = (torch.export.load(tmp_path / f"{name}.pt2").module() for name in "ed")
     for n in 1, 2, 11:
         codes, labels = model.transform(X[:n]), [y[:n]] if "mode" in params else []
-        torch.testing.assert_close(encode(X[:n]).to(dtype), codes, atol=1e-4, rtol=0)
+        torch.testing.assert_close(encode(X[:n]), codes, atol=1e-4, rtol=0)
         rows = model.inverse_transform(codes, *labels)
         torch.testing.assert_close(decode(codes, *labels), rows, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.float64])
 def test_export_takes_the_dtype_asked_for(digits, dtype):
     wae = lm.WAE(2, epochs=1, verbose=0).fit(digits[0].astype(float))
     encoder, decoder = (program.module() for program in wae.export(dtype))
     codes = encoder(torch.tensor(digits[1]).to(dtype))
     np.testing.assert_allclose(codes, wae.transform(digits[1]), atol=1e-4)
     np.testing.assert_allclose(decoder(codes), wae.reconstruct(digits[1]), atol=1e-3)
+    with pytest.raises(TypeError, match="one of torch's"):
+        wae.export(np.uint8)

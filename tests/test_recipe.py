@@ -5,7 +5,7 @@ import ot
 import pytest
 import torch
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.datasets import load_breast_cancer, load_wine, make_blobs
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -134,10 +134,33 @@ def test_flags_beside_amounts_are_not_pixels(share):
     rng = np.random.default_rng(0)
     amounts, flags = 300 * rng.normal(size=(300, 20)).clip(0), rng.random((300, 20)) < share
     wae = fit(X := np.hstack([amounts, flags]), epochs=1)
-    spreads = np.r_[amounts.std(0), 1 - flags.std(0)]
-    np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), spreads, rtol=1e-5)
-    wae = fit(X, epochs=1, scaling="columns")
     np.testing.assert_allclose(wae.autoencoder_.scaler.spread.cpu(), X.std(0), rtol=1e-5)
+
+
+def test_each_one_hot_block_weighs_as_one_column():
+    rng = np.random.default_rng(0)
+    amounts, flag = rng.normal(size=(5000, 2)), rng.random((5000, 1)) < 0.01
+    first, second = (np.eye(k)[rng.integers(k - 1, size=5000)] for k in (4, 9))  # a level is absent
+    parts = amounts[:, :1], first, 10 + 5 * second[:, 1:], amounts[:, 1:], flag
+    X = torch.tensor(np.hstack(parts))
+    for scaling, weights in ("auto", [1] * 5), ("columns", [1, 3, 7, 1, 1]):
+        scaled = fit(X, epochs=1, scaling=scaling, device="cpu").autoencoder_.scaler(X)
+        variances = scaled.var(0, correction=0).split([part.shape[1] for part in parts])
+        np.testing.assert_allclose([part.sum() for part in variances], weights, rtol=1e-4)
+
+
+def test_rare_flags_survive_reconstruction():
+    rng = np.random.default_rng(0)
+    amounts = np.tanh(rng.normal(size=(4000, 3)) @ rng.normal(size=(3, 8)))
+    X = np.c_[rng.normal(amounts, 0.1), rng.random((4000, 3)) < 0.01]
+    flags = fit(X[:2000]).reconstruct(X[2000:])[:, 8:]
+    np.testing.assert_array_equal(flags > 0.5, X[2000:, 8:] == 1)
+
+
+def test_on_a_large_table_of_clusters_auto_beats_the_matcher_for_images():
+    X = make_blobs(10_000, 20, centers=5, random_state=1)[0]
+    auto, other = (prior_gap(fit(X, latent_dim=2, matcher=m), X[:2000]) for m in ("auto", "gmm-kl"))
+    assert auto < 0.85 * other
 
 
 def test_a_one_hot_block_does_not_hide_anomalies(table):

@@ -1,6 +1,7 @@
 """Models that a release saved, which every later one must open. Never regenerate them."""
 
 import json
+import pickle
 import runpy
 import shutil
 from pathlib import Path
@@ -14,9 +15,10 @@ SAVED = Path(__file__).parent / "saved"
 RUNS = runpy.run_path(str(SAVED.parent / "released_runs.py"))["RUNS"]
 
 
-@pytest.mark.parametrize("name", ["v1-table", "v1-images"])
+@pytest.mark.parametrize("name", ["v1-table", "v1-images", "v1-pickle"])
 def test_it_gives_what_it_gave_when_it_was_saved(name):
-    wae = lm.load(SAVED / name, device="cpu")
+    file = SAVED / name / "wae.pickle"  # which is how a Pipeline is kept
+    wae = pickle.loads(file.read_bytes()) if file.exists() else lm.load(SAVED / name, device="cpu")
     then = json.loads((SAVED / name / "expected.json").read_text())
     close = {"rtol": 1e-4, "atol": 1e-4}
     np.testing.assert_allclose(wae.transform(then["rows"]), then["codes"], **close)

@@ -71,6 +71,8 @@ def _is_unfit(column: Any) -> bool:
 
 
 def _as_numbers(X: Any) -> np.ndarray:
+    if hasattr(getattr(X, "sparse", None), "to_dense"):  # a DataFrame of sparse columns alone
+        X = X.sparse.to_dense()
     array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
     if array.dtype.kind in "mM":
         raise ValueError(f"The input must be numbers, got {array.dtype}.")

@@ -9,9 +9,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from ..data import read_rows
+from ..data.conversion import as_array
 from ..registry import check_choice, check_count
 from . import drawing
 from .drawing import GRID_DEPTH, GRID_WIDTH, MAX_POINTS
@@ -105,10 +105,10 @@ def frames(paths: Any, *, ax: "Axes | None" = None) -> "Axes":
     Example:
         >>> ax = frames(np.random.default_rng(0).random((2, 5, 8, 8)))
     """
-    paths = torch.as_tensor(paths).detach().cpu()
+    paths = as_array(paths)
     if paths.ndim < 3:
         raise ValueError(f"paths must have shape (n, steps, ...), got {tuple(paths.shape)}.")
-    rows, _ = read_rows(paths.flatten(0, 1))
+    rows, _ = read_rows(paths.reshape(-1, *paths.shape[2:]))
     return drawing.draw_paths(_axes(ax), rows.reshape(paths.shape), rows)
 
 

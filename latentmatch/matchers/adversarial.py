@@ -82,18 +82,23 @@ class _PlusLogPrior(nn.Module):
         return self.network(u).reshape(len(u)) + log_density - self.offset
 
 
+def _slope_penalty(weight: float = 1.0, one_sided: bool = False) -> gan.Penalty:
+    """On all of the slope between draws and codes, or if `one_sided` on its part above 1."""
+    return gan.GradientPenalty(weight, True) if one_sided else gan.ZeroCentred(weight, "between")
+
+
 # The GAN layer's methods, as they are used on codes.
 LATENT_PRESETS = gan.PRESETS | {
     "wae-gan": gan.PRESETS["sgan"],
     # Both critics gain by growing steep, until they are flat at every code and hold none.
     "f-tv": gan.PRESETS["f-tv"]._replace(penalty=partial(gan.ZeroCentred, measure="fake")),
-    "mmd-gan": gan.Preset(gan.KernelLoss, partial(gan.ZeroCentred, measure="between")),
+    "mmd-gan": gan.Preset(gan.KernelLoss, _slope_penalty),
 }
 # Where a method needs other settings on codes than the GAN layer's and `Adversarial`'s own.
 LATENT_SETTINGS: dict[str, dict[str, Any]] = {
     "wae-gan": {"log_prior": True},
     "f-tv": {"weight": 0.1},
-    "mmd-gan": {"weight": 1.0, "lr": 3e-3, "alpha": 0.4},
+    "mmd-gan": {"lr": 3e-3, "alpha": 0.4},
     # Two-sided penalties force a slope of 1 even where the codes already match. At the papers'
     # weight of 10, which is for images, that slope is all that the critic learns.
     "wgan-gp": {"weight": 0.1},

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from sklearn.utils import gen_batches
 from torch import Tensor
 
@@ -16,7 +17,7 @@ def as_array(name: str, values: Any, min_rows: int = 1) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = values.float() if values.dtype == torch.bfloat16 else values
-    array = np.asarray(values)
+    array = values.toarray() if issparse(values) else np.asarray(values)
     if array.dtype.kind not in "biuf":
         try:
             array = array.astype(np.float64, casting="unsafe" if array.dtype == object else "safe")

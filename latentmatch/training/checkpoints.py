@@ -22,7 +22,7 @@ FIRST_WRITE = 0.5  # seconds into a run
 FILE = "checkpoint.safetensors"
 WRITE_SHARE = 0.03  # of the run's time
 # What a `WAE` of format 1 had for the choices that format 2 records.
-FORMAT_1_CHOICES = {"components": 0, "depth": 2, "margin": 0.0, "even_flags": False}
+FORMAT_1_CHOICES = {"components": 0, "depth": 2, "margin": 0.0, "one_hot": False}
 
 
 @dataclass

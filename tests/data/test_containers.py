@@ -252,3 +252,12 @@ def test_sparse_rows_give_what_dense_ones_do(kind, table):
     wae = lm.WAE(2, epochs=2, device="cpu", random_state=0, verbose=0)
     np.testing.assert_array_equal(wae.fit_transform(kind(X)), wae.fit_transform(X))
     assert lm.evaluate(wae, kind(X))["mse"] == lm.evaluate(wae, X)["mse"]
+    rows = wae.reconstruct(X)
+    assert lm.metrics.mse(kind(X), rows) == lm.metrics.mse(X, rows)
+
+
+@pytest.mark.parametrize("fill", [0.0, 1.0])
+def test_a_frame_of_sparse_columns_is_read(fill):
+    frame = pd.DataFrame(np.eye(3), columns=["dense", "sparse", "other"])
+    for X in frame, frame.astype(pd.SparseDtype(float, fill)):
+        np.testing.assert_array_equal(read_rows(X)[0], np.eye(3))

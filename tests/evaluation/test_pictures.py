@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from matplotlib import pyplot
 from torch import nn
 
@@ -69,10 +70,11 @@ def test_the_grid_of_a_model_that_infers_classes(table):
     assert plots.latent_grid(wae, table).has_data()
 
 
-def test_frames_draws_each_path_as_a_line_of_images():
+@pytest.mark.parametrize("held", [np.array, list, torch.tensor, lambda x: x[::-1].copy()[::-1]])
+def test_frames_draws_each_path_as_a_line_of_images(held):
     paths = np.zeros((2, 3, 8, 8))
     paths[1, 2] = 5
-    picture = plots.frames(paths).images[0].get_array()
+    picture = plots.frames(held(paths)).images[0].get_array()
     assert picture.shape == (17, 26, 3)
     assert (picture[-8:, -8:] == 1).all() and (picture[:8, :8] == 0).all()
 

@@ -1,0 +1,43 @@
+"""Finding the columns that encode one category."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from .survey import Survey
+
+CLASHES = 7  # that independent flags would show; they show none once in a thousand tables
+
+
+class OneHotBlocks:
+    """Runs of neighbouring two-valued columns, of which no row has more than one high."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.flags = torch.ones(survey.shape, dtype=torch.bool)
+        # For each column, the nearest earlier one that is high in a row where it is.
+        self.clash = torch.full(survey.shape, -1)
+
+    def add(self, rows: Tensor) -> None:
+        """Read more rows, shape `(n, features)`."""
+        if not self.flags.any():
+            return
+        high = rows > self.survey.low
+        self.flags &= (~high | (rows == self.survey.high)).all(0)
+        latest = torch.where(high, torch.arange(rows.shape[1]), -1).cummax(1).values
+        before = torch.where(high[:, 1:], latest[:, :-1], -1).amax(0)
+        self.clash[1:] = self.clash[1:].maximum(before)
+
+    def find(self, shares: Tensor) -> Iterator[slice]:
+        """The blocks, given the share of the rows in which each column is high."""
+        flags, starts = self.flags.tolist(), [0]
+        for column, clash in enumerate(self.clash[1:].tolist(), start=1):
+            if clash >= starts[-1] or not (flags[column] and flags[column - 1]):
+                starts.append(column)
+        for start, stop in pairwise([*starts, len(flags)]):
+            if stop - start > 1:
+                run = shares[start:stop]
+                if self.survey.n * (run.sum().square() - run.square().sum()) / 2 >= CLASHES:
+                    yield slice(start, stop)
