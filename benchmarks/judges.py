@@ -1,4 +1,4 @@
-"""Two unrelated Fashion-MNIST classifiers, whose features score images. Neither trains a model."""
+"""Two unrelated classifiers and DINOv2, whose features score images. None trains a model."""
 
 from functools import cache
 from pathlib import Path
@@ -10,6 +10,7 @@ import latentmatch as lm
 
 CACHE = Path("out/judges")
 SCORES = ["samples", "samples, 2nd judge", "midpoints", "midpoints, 2nd judge", "MSE"]
+PRETRAINED_SCORES, PRETRAINED_ROWS = ["samples, DINOv2", "midpoints, DINOv2"], 3000
 
 
 def shallow():
@@ -66,11 +67,25 @@ def distances(images, builds=(shallow, deep)):
     return [lm.metrics.frechet_distance(features(net, images), real) for net, real in pairs]
 
 
-def scores(encode, decode, test, dim=16):
-    """Both distances for prior samples, both for midpoints, and the test MSE."""
+@cache
+def dino():
+    """It never saw Fashion-MNIST, and no default was chosen by it."""
+    network = lm.evaluation.Pretrained("facebook/dinov2-small", size=56).eval()
+    return network, features(network, lm.datasets.fashion_mnist()[2][-PRETRAINED_ROWS:])
+
+
+def pretrained_distance(images):
+    network, real = dino()
+    return lm.metrics.frechet_distance(features(network, images[:PRETRAINED_ROWS]), real)
+
+
+def scores(encode, decode, test, dim=16, pretrained=False):
+    """The `SCORES` of a model, and then its `PRETRAINED_SCORES` if they are asked for."""
     generator = torch.Generator().manual_seed(0)
     codes = torch.as_tensor(encode(test))
     draws = torch.randn(len(test), dim, generator=generator)
     midpoints = (codes + codes[torch.randperm(len(test), generator=generator)]) / 2
     error = ((decode(codes) - torch.tensor(test)) / 255).square().mean()
-    return [*distances(decode(draws)), *distances(decode(midpoints)), float(error)]
+    samples, middles = decode(draws), decode(midpoints)
+    further = map(pretrained_distance, [samples, middles] if pretrained else [])
+    return [*distances(samples), *distances(middles), float(error), *further]

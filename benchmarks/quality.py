@@ -19,6 +19,7 @@ from matplotlib.image import imsave
 import latentmatch as lm
 
 OUT, BASELINE = Path("out"), "pythae AAE"
+SCORES = judges.SCORES + judges.PRETRAINED_SCORES
 # A model's name, and the shares of the baseline's time that it gets.
 RUNS = {"defaults": (1 / 6, 1 / 2, 1), "realism": (1,)}
 
@@ -34,7 +35,10 @@ def one_seed(seed, device):
     train, test = common.load("fashion")
     model, budget = peer.train("aae", train, 12, seed, device)
     encode, decode = peer.coders(model)
-    yield (BASELINE, 1, seed, budget, *judges.scores(encode, decode, test)), strip(decode)
+    yield (
+        (BASELINE, 1, seed, budget, *judges.scores(encode, decode, test, pretrained=True)),
+        strip(decode),
+    )
     for name, shares in RUNS.items():
         for share in shares:
             wae = lm.WAE(16, max_time=share * budget, device=device, random_state=seed, verbose=0)
@@ -42,14 +46,14 @@ def one_seed(seed, device):
             start = time.perf_counter()
             wae.fit(train)
             seconds = time.perf_counter() - start
-            scores = judges.scores(wae.transform, wae.inverse_transform, test)
+            scores = judges.scores(wae.transform, wae.inverse_transform, test, pretrained=True)
             yield (name, share, seed, seconds, *scores), strip(wae.inverse_transform)
 
 
 def ratios(runs):
-    baseline = runs[runs.run == BASELINE].set_index("seed")[judges.SCORES]
+    baseline = runs[runs.run == BASELINE].set_index("seed")[SCORES]
     ours = runs[runs.run != BASELINE].copy()
-    ours[judges.SCORES] = baseline.loc[ours.seed].to_numpy() / ours[judges.SCORES]
+    ours[SCORES] = baseline.loc[ours.seed].to_numpy() / ours[SCORES]
     table = pd.concat([runs[runs.run == BASELINE], ours]).drop(columns="seed")
     return table.groupby(["run", "share"], sort=False).agg(common.with_spread)
 
@@ -74,7 +78,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     results = [run for seed in range(options.seeds) for run in one_seed(seed, options.device)]
     rows, strips = zip(*results, strict=True)
-    runs = pd.DataFrame(rows, columns=["run", "share", "seed", "seconds", *judges.SCORES])
+    runs = pd.DataFrame(rows, columns=["run", "share", "seed", "seconds", *SCORES])
     runs.to_csv(OUT / "quality.csv", index=False)
     common.show(ratios(runs))
     plot(runs).savefig(OUT / "quality.png", dpi=110)
