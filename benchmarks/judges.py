@@ -69,7 +69,7 @@ def distances(images, builds=(shallow, deep)):
 
 @cache
 def dino():
-    """It never saw Fashion-MNIST, and no default was chosen by it."""
+    """A judge by which no default was chosen."""
     network = lm.evaluation.Pretrained("facebook/dinov2-small", size=56).eval()
     return network, features(network, lm.datasets.fashion_mnist()[2][-PRETRAINED_ROWS:])
 

@@ -35,10 +35,8 @@ def one_seed(seed, device):
     train, test = common.load("fashion")
     model, budget = peer.train("aae", train, 12, seed, device)
     encode, decode = peer.coders(model)
-    yield (
-        (BASELINE, 1, seed, budget, *judges.scores(encode, decode, test, pretrained=True)),
-        strip(decode),
-    )
+    scores = judges.scores(encode, decode, test, pretrained=True)
+    yield (BASELINE, 1, seed, budget, *scores), strip(decode)
     for name, shares in RUNS.items():
         for share in shares:
             wae = lm.WAE(16, max_time=share * budget, device=device, random_state=seed, verbose=0)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .survey import Survey
 
-CLASHES = 7  # that independent flags would show; they show none once in a thousand tables
+# Independent flags that should clash in this many rows clash in none once in a thousand tables.
+CLASHES = 7
 
 
 class OneHotBlocks:
@@ -37,7 +38,6 @@ class OneHotBlocks:
             if clash >= starts[-1] or not (flags[column] and flags[column - 1]):
                 starts.append(column)
         for start, stop in pairwise([*starts, len(flags)]):
-            if stop - start > 1:
-                run = shares[start:stop]
-                if self.survey.n * (run.sum().square() - run.square().sum()) / 2 >= CLASHES:
-                    yield slice(start, stop)
+            run = shares[start:stop]
+            if self.survey.n * (run.sum().square() - run.square().sum()) / 2 >= CLASHES:
+                yield slice(start, stop)
