@@ -166,7 +166,7 @@ class OutlierDetector(OutlierMixin, Saved, saved_as="OutlierDetector"):
             return shares if isinstance(X, Tensor) else shares.numpy()
         numbers = np.zeros((len(shares), len(schema.columns)))
         numbers[:, [column.role != "omitted" for column in schema.columns]] = shares.numpy()
-        if schema.library in ("objects", "strings"):  # arrays, whose columns have no names
+        if schema.nameless:
             return numbers
         floats = (Column(column.name, "number", Dtype("", "float64")) for column in schema.columns)
         like = X if is_frame(X) and not isinstance(X, np.ndarray) else None

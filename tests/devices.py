@@ -11,6 +11,7 @@ import torch
 import torch._dynamo  # a mode imports it, which must not happen while torch is patched
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from latentmatch.distances import sliced
 from latentmatch.support import precision
 from latentmatch.support.randomness import generator
 from latentmatch.training import graphs, stepper
@@ -157,6 +158,8 @@ def imitating(kind):
     """
     device = Accelerator(float64=kind == "cuda")
     with (
+        # A cache of its own: what plain `meta` runs have left there holds no numbers.
+        patch.object(sliced, "_normal_bins", cache(sliced._normal_bins.__wrapped__)),
         patch.dict(graphs.RECORDERS, meta=lambda _: device),
         patch.object(stepper, "CHANNELS_LAST_DEVICES", {"meta"}),
         patch.object(precision, "WITH_TF32", {"meta"}),

@@ -16,6 +16,8 @@ from .layout import check_layout, decimal_mark
 from .reading import Cells, Dtype, is_frame, library_of, names_of, plain, read_block, read_cells
 from .writing import patch_column, replace_columns, write_column, write_frame
 
+ARRAYS = "objects", "strings"  # what `library_of` calls NumPy arrays
+
 
 @contextmanager
 def _naming(name: Any) -> Iterator[None]:
@@ -157,10 +159,15 @@ class Schema:
                 raise ValueError(f"Column {column.name!r} is boolean, so it must hold 0 or 1.")
         return numbers
 
+    @property
+    def nameless(self) -> bool:
+        """Whether it was made from an array, whose columns have no names."""
+        return self.library in ARRAYS
+
     def _check_names(self, X: Any) -> None:
         if (names := names_of(X)) == self._names:
             return
-        nameless = {"objects", "strings"} & {self.library, library_of(X)}
+        nameless = self.nameless or library_of(X) in ARRAYS
         given, fitted = ([str(plain(n)).strip() for n in some] for some in (names, self._names))
         if given == fitted or (nameless and len(given) == len(fitted)):
             return
