@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..kernels import RBF, CramerWold, Kernel, as_kernel
+from ..kernels import LOWEST_EXPONENT, RBF, CramerWold, Kernel, as_kernel
 from ..support.checks import check_positive
 from .points import distance, needs_gradient, with_gradients
 
@@ -137,10 +137,16 @@ def _pair_sum(
     # A row of `left` times a row of `right` is a squared distance. `left` then turns a tile of
     # slopes into its weighted sums of points and its plain sums.
     left, right = torch.cat([points, norms, ones], 1), torch.cat([points * -2, ones, norms], 1)
+    # RBF's slope is its value times its rate, so the product can give the exponent at once.
+    rate = kernel.rate if type(kernel) is RBF and dim > 1 else None
+    right = right if rate is None else right.mul_(rate)
     # A CPU's many small tiles add up in float64. An accelerator has few, and may lack the type.
     size, dtype = (CPU_TILE, torch.float64) if points.is_cpu else (GPU_TILE, points.dtype)
     sums, total = torch.zeros_like(left), left.new_zeros((), dtype=dtype)
-    cuts = [(a, min(size, len(x) - i)) for a, x in enumerate(sets) for i in range(0, len(x), size)]
+    counts = [-(-len(x) // size) for x in sets]
+    cuts = [
+        (a, (len(sets[a]) + i) // count) for a, count in enumerate(counts) for i in range(count)
+    ]
     owners, sizes = zip(*cuts, strict=True)
     parts = [x.split_with_sizes(sizes) if len(sizes) > 1 else [x] for x in (left, right, sums)]
     for row, column in combinations_with_replacement(map(_Tile, owners, *parts), 2):
@@ -148,17 +154,20 @@ def _pair_sum(
         if dim == 1:  # on a line some points lie closer than the product can resolve
             t = (row.left[:, :1] - column.left[:, 0]).square_()
         else:
-            t = functional.linear(row.left, column.right).clamp_min_(0)
+            t = functional.linear(row.left, column.right)
         if diagonal:
             t.fill_diagonal_(0)
-        if wanted[row.owner] or wanted[column.owner]:
-            values, slopes = kernel.values_and_slopes(t)
-            if wanted[row.owner]:
-                row.sums.addmm_(slopes, column.left, alpha=4 * weight)
-            if wanted[column.owner] and not diagonal:
-                column.sums.addmm_(slopes.T, row.left, alpha=4 * weight)
+        if rate is not None:
+            values = slopes = t.clamp_(LOWEST_EXPONENT, 0).exp_()
+        elif wanted[row.owner] or wanted[column.owner]:
+            values, slopes = kernel.values_and_slopes(t.clamp_min_(0))
         else:
-            values = kernel.values(t)
+            values = kernel.values(t.clamp_min_(0))
+        pull = 4 * weight * (rate or 1)
+        if wanted[row.owner]:
+            row.sums.addmm_(slopes, column.left, alpha=pull)
+        if wanted[column.owner] and not diagonal:
+            column.sums.addmm_(slopes.T, row.left, alpha=pull)
         if diagonal and skip_self:
             values.fill_diagonal_(0)
         total.add_(values.sum(), alpha=weight * (2 - diagonal))

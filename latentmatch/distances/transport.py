@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..support.checks import check_count, check_positive
 from ..support.precision import WITHOUT_FLOAT64
+from .annealed import annealed_sinkhorn
 from .points import distance, needs_gradient, squared_distances, with_gradients
 
 MAX_ENTROPIC_PAIRS = 2**27  # half a gigabyte for each float32 matrix
@@ -26,6 +27,7 @@ def sinkhorn(
     debias: bool = True,
     tol: float | None = None,
     max_iter: int = 5000,
+    reach: float | None = None,
 ) -> Tensor:
     """Sinkhorn divergence, `OT(z, y) - OT(z, z) / 2 - OT(y, y) / 2` (Feydy et al. 2019).
 
@@ -34,12 +36,15 @@ def sinkhorn(
 
     Args:
         z: Shape `(n, d)`.
-        y: Shape `(m, d)`. No set may be so large that its pairs exceed `2^27` (11,585 points).
+        y: Shape `(m, d)`. Past `2^27` pairs (11,585 points), geomloss solves it without holding
+            them, which needs the `keops` extra.
         eps: The blur, in units of the cost. By default `0.4 sqrt(d)`.
         debias: Subtract the two self terms.
         tol: Stop when this share of the mass is misplaced: 1e-3 in float32, 1e-7 in float64.
         max_iter: Stop here in any case, with a `ConvergenceWarning` that says how far it got. If
             `eps` is so small that it moves the value by under 1%, POT's exact plan is taken.
+        reach: Makes the transport unbalanced, by geomloss: the plan's sums may leave the uniform
+            ones at a cost of `reach^2 KL`, so points much farther apart than this are not joined.
 
     Example:
         >>> z = torch.randn(50, 2)
@@ -48,9 +53,11 @@ def sinkhorn(
     """
     eps = 0.4 * math.sqrt(z.shape[1]) if eps is None else check_positive("eps", eps)
     tol = (1e-7 if z.dtype == torch.float64 else 1e-3) if tol is None else tol
-    _check_size(max(len(z), len(y)) ** 2 if debias else len(z) * len(y), MAX_ENTROPIC_PAIRS)
-
     check_count("max_iter", max_iter)
+    fits = (max(len(z), len(y)) ** 2 if debias else len(z) * len(y)) <= MAX_ENTROPIC_PAIRS
+    if reach is not None or not fits:
+        return annealed_sinkhorn(z, y, eps, debias, reach, in_memory=fits)
+
     wanted = needs_gradient(z), needs_gradient(y)
     with torch.inference_mode():
         # A shift adds its square to the value and leaves the plan alone, so solve without it.

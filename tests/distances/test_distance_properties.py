@@ -1,4 +1,5 @@
 import math
+import sys
 from functools import partial
 
 import pytest
@@ -177,7 +178,8 @@ def test_sinkhorn_says_when_it_stops_early(pair):
         (partial(D.half_batch_transport, eps=0), 4098),
     ],
 )
-def test_sizes_past_the_limit_are_refused(distance, n):
+def test_sizes_past_the_limit_are_refused(distance, n, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pykeops", None)  # as if it were not installed
     z = torch.empty(n, 2, device="meta")  # no work could be done on it
     with pytest.raises(ValueError, match="sliced distance or MMD"):
         distance(z, z)
