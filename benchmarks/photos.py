@@ -7,8 +7,8 @@
     python benchmarks/photos.py emoji package/img/google/64
 
 Every model gets the same seconds of CPU time on one thread, for all of its fit. Distances are
-Fréchet's in DINOv2-small, which is in no loss, to as many training images as are tested.
-`--matchers` swaps the matcher instead. Pictures go to `out/`.
+Fréchet's in DINOv2-small and ResNet-50, which are in no loss, to as many training images as are
+tested. `--matchers` swaps the matcher instead. Pictures go to `out/`.
 """
 
 import argparse
@@ -34,7 +34,7 @@ OURS = {
     "4x8x8-perceptual": {"latent_dim": MAP, "cost": "perceptual"},
 }
 MATCHERS = "none", "sgan", "wgan-gp", "sliced", "mmd", "cramer-wold", "sinkhorn"
-TESTED = 1000
+TESTED, RESNET = 1000, "microsoft/resnet-50"
 
 
 def ours(train, seconds, **options):
@@ -64,20 +64,24 @@ def outputs(encode, decode, sample, test):
 
 def judge(real):
     """A function that scores a model's outputs, against these real images."""
-    network = Pretrained(size={32: 56, 64: 70}[real.shape[-1]])
+    side = real.shape[-1]
+    networks = {"": Pretrained(size={32: 56, 64: 70}[side]), ", ResNet": Pretrained(RESNET, 64)}
 
     @torch.no_grad()
-    def features(images):
+    def features(network, images):
         with torch.autocast("cpu", torch.bfloat16):
             parts = [network(part.clamp(0, 255) / 255) for part in images.float().split(100)]
         return torch.cat(parts).double().numpy()
 
-    known = features(real)
+    known = {name: features(network, real) for name, network in networks.items()}
 
     def scores(made, test):
         error = 1e3 * float((made["reconstructions"] - test).square().mean()) / 255**2
-        distances = {k: lm.metrics.frechet_distance(known, features(x)) for k, x in made.items()}
-        return {"squared error x 1000": error, **distances}
+        return {"squared error x 1000": error} | {
+            kind + name: lm.metrics.frechet_distance(known[name], features(network, images))
+            for name, network in networks.items()
+            for kind, images in made.items()
+        }
 
     return scores
 
@@ -97,7 +101,7 @@ def compare(name, train, test, seconds, models):
             coders = pca(train) if model == "PCA" else photo_peer.train(model, train, 256, seconds)
         made = outputs(*coders, test)
         rows[model] = scores(made, test)
-        draw(made, test, f"out/{name}_{model}.png")
+        draw(made, test, f"out/{name}_{seconds:.0f}_{model}.png")
         print(model, rows[model], flush=True)
     return pd.DataFrame(rows).T.rename_axis("model")
 

@@ -16,7 +16,7 @@ from .data import Source, Survey, some_rows
 from .data.sources import Array
 from .inference import Inference
 from .model.autoencoder import Autoencoder
-from .samplers import Flow, Sampler
+from .samplers import Flow, MapFlow, PatchFlow, Sampler
 from .samplers.flow import passes_for
 from .storage import files, values
 from .support import distributed
@@ -79,6 +79,8 @@ class Fit:
         """The same model, with a sampler that is fitted to the codes of `X`."""
         source = self.config.layout.read(X)
         auto = [name for name in self.config.auto if name != "sampler"]
+        if chosen == "flow":
+            options = parts.flow_grid(vars(self.config)) | options
         config = replace(self.config, sampler=chosen, sampler_params=options, auto=auto)
         facts = self.config.layout.survey(source)
         return replace(
@@ -199,11 +201,14 @@ def _sampler(
     codes = inference.over_rows(lambda x, _: fitted.model.read(facts.tamed(x)).z, source)
     codes, prior = codes.float().cpu(), inference.prior
     with seeded(random_state, users_code=not is_ours([config.sampler, prior])), torch.no_grad():
-        is_vector = len(fitted.model.code_shape) == 1  # no matcher ties a map's positions together
-        if "sampler" in config.auto and is_vector and distributed.agreed(passes_for(codes, prior)):
-            return None
         sampler = parts.sampler(config.sampler, fitted.model.code_shape, config.sampler_params)
         assert sampler is not None
+        # The test cannot see how the places of a grid agree, and no matcher sees to that.
+        optional = "sampler" in config.auto and not isinstance(sampler, MapFlow)
+        if optional and distributed.agreed(passes_for(codes, prior)):
+            return None
+        if isinstance(sampler, PatchFlow):
+            sampler.follow(fitted.model.encoder.basis)  # type: ignore[arg-type]
         if started and config.max_time and isinstance(sampler, Flow):
             spent = time.perf_counter() - started
             sampler.max_time = max(config.max_time - spent, config.max_time * SAMPLER_SHARE / 2)

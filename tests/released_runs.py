@@ -52,6 +52,12 @@ def signals(**options):
     return lm.WAE(2, epochs=2, batch_size=10, **options).fit(pixels(30, 2, 40) / 7).history_
 
 
+def patches(**options):
+    wae = lm.WAE((2, 2), kind="signal", epochs=2, batch_size=10, sampler="prior", **options)
+    return wae.fit(pixels(30, 8)).history_
+
+
 FIRST = (defaults, instances, realism, trainer)
 RUNS = {f"v1-checkpoint-{run.__name__}": run for run in FIRST}
 RUNS |= {f"v2-checkpoint-{run.__name__}": run for run in (*FIRST, convolutions, own, signals)}
+RUNS |= {f"v3-checkpoint-{run.__name__}": run for run in (defaults, patches)}

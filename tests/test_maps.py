@@ -130,7 +130,7 @@ def test_a_step_stays_on_the_device():
 
 def test_the_flows_cosines_are_scipys():
     x = torch.randn(2, 3, 4, 5)
-    ours = lm.samplers.MapFlow((3, 4, 5))._cosines(x.flatten(1)).reshape(x.shape)
+    ours = lm.samplers.MapFlow((3, 4, 5))._uncorrelated(x.flatten(1)).reshape(x.shape)
     np.testing.assert_allclose(ours, fft.dctn(x.numpy(), axes=(2, 3), norm="ortho"), atol=1e-5)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from skimage import data
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.image import extract_patches_2d
@@ -12,6 +13,7 @@ import latentmatch as lm
 from latentmatch.config import patches
 from latentmatch.kinds import Image, Signal, Volume
 from latentmatch.nets import Tiling
+from latentmatch.nets.layers import Smooth
 from latentmatch.nets.patches import Block
 
 PATCHES = {"encoder": "patches", "decoder": "patches", "verbose": 0, "random_state": 0}
@@ -104,8 +106,8 @@ def test_networks_grow_with_the_budget_and_the_data(monkeypatch):
         given = {"epochs": epochs, "max_time": max_time, "device": "cpu"}
         return patches.choose_size(Tiling((3, 32, 32), (8, 8)), n, given)
 
-    assert size(50_000) == size(50_000, max_time=90) == size(160, epochs=10**6) == (64, 3)
-    assert (64, 3) < size(50_000, max_time=600) < size(50_000, epochs=200)
+    assert size(50_000) == size(50_000, max_time=90) == size(160, epochs=10**6) == (48, 4)
+    assert (48, 4) < size(50_000, max_time=600) < size(50_000, epochs=200)
     monkeypatch.setattr(patches, "_on_cpu", lambda _: False)
     assert size(50_000, max_time=3600) == (256, 10)
 
@@ -141,3 +143,35 @@ def test_a_clipped_output_is_pulled_back_but_never_pushed_out():
 def test_shapes_on_a_plain_ground_need_fewer_images_for_an_mlp(n, ground, network):
     X = (np.random.default_rng(0).random((n, 17, 17)) - ground).clip(0)
     assert lm.WAE(epochs=1, sampler="prior", verbose=0).fit(X).config_.decoder == network
+
+
+@pytest.mark.parametrize("passes", [0, 1, 3])
+def test_smoothing_is_scipys(passes):
+    expected = x = torch.randn(2, 3, 7, 10)
+    for axis in [2, 3] * passes:
+        expected = ndimage.convolve1d(expected, [0.25, 0.5, 0.25], axis, mode="nearest")
+    np.testing.assert_allclose(Smooth((7, 10), passes)(x), expected, atol=1e-6)
+
+
+def test_photographs_are_smoothed_but_not_patterns_that_pca_holds():
+    def passes(X):
+        wae = lm.WAE(16, epochs=1, batch_size=1000, sampler="prior", **PATCHES)
+        return wae.fit(X).config_.smoothing
+
+    crops = extract_patches_2d(data.camera(), (28, 28), max_patches=1000, random_state=0)
+    rng = np.random.default_rng(0)
+    patterns = (rng.normal(size=(1000, 4)) @ rng.normal(size=(4, 784))).reshape(-1, 28, 28)
+    assert (passes(crops), passes(crops[:200]), passes(patterns)) == (1, 0, 0)
+
+
+def test_a_long_vector_gets_a_flow_on_its_grid(photos, tmp_path):
+    train = photos[0]
+    wae = lm.WAE(64, epochs=1, verbose=0, random_state=0).fit(train)
+    assert isinstance(wae.sampler_, lm.samplers.PatchFlow)
+    codes, draws = wae.transform(train), wae.sampler_.sample(400).numpy()
+    assert np.median(draws.std(0) / codes.std(0)) == pytest.approx(1, abs=0.1)
+    wae.save(tmp_path)
+    np.testing.assert_array_equal(*(m.sample(3, random_state=0) for m in (wae, lm.load(tmp_path))))
+    assert isinstance(wae.fit_sampler("flow", train, steps=1).sampler_, lm.samplers.PatchFlow)
+    for dim, flow in (64, lm.samplers.PatchFlow), (8, lm.samplers.Flow):
+        assert type(lm.WAE(dim, epochs=1, sampler="flow", **PATCHES).fit(train).sampler_) is flow

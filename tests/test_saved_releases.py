@@ -16,6 +16,7 @@ import latentmatch as lm
 SAVED = Path(__file__).parent / "saved"
 RUNS = runpy.run_path(str(SAVED.parent / "released_runs.py"))["RUNS"]
 MODELS = sorted(path.name for path in SAVED.iterdir() if "checkpoint" not in path.name)
+MODELS.remove("v3-frame")
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
@@ -44,6 +45,17 @@ def test_it_gives_what_it_gave_when_it_was_saved(name):
         np.testing.assert_allclose(samples, then.get("samples", samples), rtol=1e-3, atol=1e-3)
 
 
+def test_a_frames_model_and_detector_give_what_they_gave():
+    then = json.loads((SAVED / "v3-frame/expected.json").read_text())
+    wae, detector = (lm.load(SAVED / "v3-frame" / name) for name in ("wae", "detector"))
+    rows = pd.DataFrame(then["rows"])
+    np.testing.assert_allclose(wae.transform(rows), then["codes"], **CLOSE)
+    np.testing.assert_allclose(detector.score_samples(rows), then["scores"], **CLOSE)
+    pd.testing.assert_frame_equal(
+        wae.sample(3, random_state=0), pd.DataFrame(then["samples"]), **CLOSE
+    )
+
+
 def test_old_models_keep_their_names_classes_and_kind():
     table = opened("v2-table")
     assert table.feature_names_in_.tolist() == list("abcde") and table.kind_ == "table"
@@ -53,7 +65,7 @@ def test_old_models_keep_their_names_classes_and_kind():
     assert opened("v2-signals").kind_ == "image"  # as it was trained
 
 
-@pytest.mark.parametrize("name", ["v1-table", "v2-own", "v2-signals"])
+@pytest.mark.parametrize("name", ["v1-table", "v2-own", "v2-signals", "v3-maps"])
 def test_an_old_model_trains_further(name):
     model, rows = opened(name), json.loads((SAVED / name / "expected.json").read_text())["rows"]
     X, before = np.tile(rows, (6, *[1] * (np.ndim(rows) - 1))), opened(name).transform(rows)

@@ -44,7 +44,7 @@ def model(config: Config, scaler: Scaler | None = None) -> Autoencoder:
             body, size, (emits,), True, config.shortcut, components=config.components
         )
     if decoder == "patches":
-        ending = config.bounded, config.margin
+        ending = config.bounded, config.margin, config.smoothing
         decoder = nets.PatchDecoder(kind.tiling(code), code, width, config.depth, *ending)
     elif isinstance(decoder, str):
         body = (

@@ -47,6 +47,7 @@ class Config(Settings):
         shortcut: Whether the default networks sit on top of PCA.
         bounded: Whether the default decoder's output lies in [0, 1].
         margin: How far a bounded decoder reaches past [0, 1] before it is clipped.
+        smoothing: The passes of a small filter over the patch decoder's output.
         gain: On the first weights of their hidden layers.
         cells: The sizes of a table's model of whole rows, if it has one.
         start: A hash of the weights that a warm start began from.
@@ -72,6 +73,7 @@ class Config(Settings):
     shortcut: bool = structural()
     bounded: bool = structural()
     margin: float = structural()
+    smoothing: int = structural(0)
     cells: RowSizes | None = field(default=None, repr=False, metadata={"structural": True})
     gain: float = free(1.0)
     matcher: Any

@@ -156,6 +156,9 @@ class _Choices:
         settle("gain", 3.0 if many_images else 1.0)
         if self.patched:
             width, depth = patches.choose_size(tiling := kind.tiling(self.code), n, given)
+            if given["decoder"] == "patches":
+                known = self.dim, n, measures.sample, measures.spread
+                settle("smoothing", patches.choose_smoothing(tiling, *known))
             return patches.operations(tiling, settle("width", width), settle("depth", depth))
         settle("width", 64 if n * entries < 30_000 else 128 if entries < 48 else 256)
         settle("depth", 3 if many_images else 2)
@@ -199,11 +202,14 @@ class _Choices:
 
     def of_sampler(self, sample: Tensor) -> None:
         given, n = self.given, self.n
+        if given["sampler"] == "flow" and "sampler_params" not in given:
+            given["sampler_params"] = parts.flow_grid(given) or None
         if not _is_auto(given["sampler"]):
             return
         # Both of these already model how the codes lie, but not how a map's positions agree.
         modelled = given["matcher"] == "gmm-kl" or (given["cells"] and given["cells"].network)
         pieces = 0 if self.is_map else self.kind.choose_mixture(n, self.dim)
+        on_grid = self.is_map or bool(parts.flow_grid(given))
         if (modelled and not self.is_map) or n < FEWEST_FLOWING:
             self.settle("sampler", "prior")
         elif pieces and len(sample.unique(dim=0)) >= 3 * pieces:  # not if most rows are copies
@@ -213,8 +219,10 @@ class _Choices:
             self.settle("sampler", "flow")
             # A flow's step costs less than the autoencoder's, so this is under a third of the fit.
             half = (given["epochs"] or math.inf) * self.batches / 2
-            steps = (samplers.MapFlow if self.is_map else samplers.Flow).steps_for(n)
+            steps = (samplers.MapFlow if on_grid else samplers.Flow).steps_for(n)
             given["sampler_params"] = {"steps": math.ceil(min(steps, half))}
+            if on_grid and self.patched:
+                given["sampler_params"] |= {"width": given["width"], **parts.flow_grid(given)}
 
     def of_optimiser(self, spread: Spread, warm_epochs: int | None) -> None:
         """`warm_epochs` are those of a fit with no budget, if this is a warm start."""
@@ -226,6 +234,7 @@ class _Choices:
             passes = 1 if "cells" in self.auto else min(warm_epochs, given["epochs"] or warm_epochs)
             rate *= WARM_RATE * WARM_EPOCHS / max(passes, WARM_EPOCHS)
         self.settle("lr", rate)
+        self.settle("muon", self.patched)
         # These two keep a few hundred rows from being learned by heart.
         decay = min(1.0, max(0.01, 200 / n))
         if self.patched and not self.is_map and self.plain:  # the codes are as PCA's are

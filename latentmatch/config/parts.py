@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import matchers, priors, regularizers, samplers
 from ..modes import Mode
+from ..nets.patches import kept_components
 from ..support.checks import check_count
 from ..support.ownership import is_ours
 
@@ -65,9 +66,21 @@ def sampler(
     """An unfitted sampler of codes of this shape, or `None` for the prior."""
     if isinstance(chosen, samplers.Sampler):
         return copy.deepcopy(chosen)
+    if chosen == "flow" and "shape" in (options or {}):
+        return samplers.PatchFlow(math.prod(code), **options or {})
     if chosen == "flow" and len(code) > 1:
         return samplers.MapFlow(code, **options or {})
     return None if chosen == "prior" else samplers.make(chosen, math.prod(code), **options or {})
+
+
+def flow_grid(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The option that makes `"flow"` convolutional, for a vector with a number for each patch."""
+    code = code_shape(settings["latent_dim"])
+    if len(code) > 1 or not settings["encoder"] == settings["decoder"] == "patches":
+        return {}
+    tiling = settings["layout"].tiling(code)
+    shape = kept_components(tiling, code), *tiling.grid
+    return {"shape": shape} if math.prod(tiling.grid) <= code[0] <= math.prod(shape) else {}
 
 
 def runs_users_code(settings: Mapping[str, Any]) -> bool:

@@ -11,15 +11,19 @@ from torch import Tensor
 from ..data import Source, Survey
 from ..data.sources import BLOCK_ENTRIES
 from ..model.scaling import Scaler
+from ..model.spread import Spread
+from ..nets.layers import Smooth
 from ..nets.patches import Basis, Tiling
 from ..priors import Prior
 from ..support import distributed
 
-SIZES = ((64, 3), (96, 4), (128, 6), (192, 8), (256, 10), (384, 12))  # width, decoder's blocks
+# The width, and the decoder's blocks.
+SIZES = ((48, 4), (64, 5), (96, 5), (128, 6), (192, 8), (256, 10), (384, 12))
 # Nominal operations a second. They are not measured, so that equal settings give equal models.
 CPU_SPEED, ACCELERATOR_SPEED = 1.5e11, 2e13
 ENTRY_WORK = 1000  # the operations that a step's passes over one entry are worth
 PCA_ROWS, PCA_ENTRIES = 16_384, 2**28
+FEWEST_SMOOTHED = 1000  # rows
 SHRINKAGE = 10  # rows' worth of belief that patches are independent
 
 
@@ -53,8 +57,25 @@ def choose_batch_size(code: tuple[int, ...], work: int, given: Mapping[str, Any]
 
 
 def choose_rate(given: Mapping[str, Any]) -> float:
-    """Adam moves each weight alike, so wider and deeper networks need smaller steps."""
-    return 6e-3 * 64 / given["width"] * (3 / given["depth"]) ** 0.5
+    """Wider and deeper networks need smaller steps."""
+    return 5e-3 * (48 / given["width"] * 4 / given["depth"]) ** 0.5
+
+
+def choose_smoothing(tiling: Tiling, dim: int, n: int, sample: Tensor, spread: Spread) -> int:
+    """Passes over images, for detail finer than the code could hold.
+
+    The networks must learn to undo them, so they need enough rows for that, and the passes may
+    take no more from the images than PCA does.
+    """
+    if len(tiling.grid) != 2 or n < FEWEST_SMOOTHED:
+        return 0
+    most = int(min(min(tiling.patch) / 2, (math.prod(tiling.size) / dim) ** 0.5)) - 1
+    rows = (sample[:64] - spread.mean.view(tiling.shape)) / spread.std
+
+    def lost(passes: int) -> float:
+        return float((Smooth(tiling.size, passes)(rows) - rows).square().mean())
+
+    return next((passes for passes in range(most, 0, -1) if lost(passes) <= spread.missed), 0)
 
 
 def choose_decay(n: int, lr: float) -> float:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .dense import mlp
-from .layers import CONVOLUTIONS, Linear, Shape
+from .layers import CONVOLUTIONS, Linear, Shape, Smooth
 from .standardised import TAIL_SLOPE, bend
 
 NUDGE = 0.3  # what a head's output counts for, in the units that a stem reads
@@ -77,6 +77,13 @@ class Tiling(NamedTuple):
         return [(n // 2, n - n // 2) for n in spare]
 
 
+def kept_components(tiling: Tiling, code: Shape) -> int:
+    """Of each patch. With a few times a vector's size in all, two stages lose little to one."""
+    cells = math.prod(tiling.grid)
+    wanted = max(1024, 4 * code[0], min(8 * cells, 2048))
+    return code[0] if len(code) > 1 else min(tiling.entries, -(-wanted // cells))
+
+
 class Basis(nn.Module):
     """PCA in two stages: of each patch, and for a vector code then of all patches together.
 
@@ -103,12 +110,12 @@ class Basis(nn.Module):
 
     def __init__(self, tiling: Tiling, code: Shape, width: int) -> None:
         super().__init__()
-        self.tiling, self.kept, cells = tiling, code[0], math.prod(tiling.grid)
-        count = min(tiling.entries, 2 * width)
-        if len(code) == 1:  # with a few times the code's size, two stages lose little to one
-            wanted = max(1024, 4 * code[0], min(8 * cells, 2048))
-            self.kept = min(tiling.entries, -(-wanted // cells))
-        count = max(count, self.kept)
+        self.tiling, self.kept, cells = (
+            tiling,
+            kept_components(tiling, code),
+            math.prod(tiling.grid),
+        )
+        count = max(min(tiling.entries, 2 * width), self.kept)
         zeros = {"mean": tiling.shape, "axes": (tiling.entries, count), "code_mean": code[:1]}
         for name, shape in zeros.items():
             self.register_buffer(name, torch.zeros(shape))
@@ -123,7 +130,8 @@ class Basis(nn.Module):
         return self.tiling.cut(x - self.mean) @ (self.axes / self.std)
 
     def rows(self, components: Tensor) -> Tensor:
-        return self.tiling.join(components @ (self.axes * self.std).T) + self.mean
+        """The inverse, less the mean."""
+        return self.tiling.join(components @ (self.axes * self.std).T)
 
     def whiten(self, kept: Tensor) -> Tensor:
         """`(n, *grid, kept)` to codes in standard units, whose tails are bent inwards."""
@@ -196,7 +204,11 @@ class PatchEncoder(nn.Module):
 
 
 class PatchDecoder(nn.Module):
-    """The mirror of `PatchEncoder`. `bounded` and `margin` are as for `Standardised`."""
+    """The mirror of `PatchEncoder`. `bounded` and `margin` are as for `Standardised`.
+
+    `smoothing` counts the passes of a `[1, 2, 1] / 4` filter over the output. The network learns
+    to undo them where it knows the detail, so what goes is noise and the edges of the patches.
+    """
 
     def __init__(
         self,
@@ -206,10 +218,12 @@ class PatchDecoder(nn.Module):
         depth: int = 3,
         bounded: bool = False,
         margin: float = 0.0,
+        smoothing: int = 0,
     ) -> None:
         super().__init__()
         self.basis = basis = Basis(tiling, code, width)
         self.bounded, self.margin = bounded, margin
+        self.smooth = Smooth(tiling.size, smoothing)
         self.stem, self.direct = Linear(basis.kept, width), None
         if basis.whole is not None:
             dense = mlp(code[0], HIDDEN * width, len(basis.whole))
@@ -227,6 +241,7 @@ class PatchDecoder(nn.Module):
             h = h + self.direct(z)
         components = self.trunk(h) * (NUDGE * basis.units)
         y = basis.rows(components + functional.pad(kept, (0, len(basis.units) - basis.kept)))
+        y = self.smooth(y) + basis.mean
         if not self.bounded:
             return y
         if not self.margin:
@@ -253,6 +268,14 @@ def silent(layer: nn.Module) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
+
+
+def block_weights(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """The matrices of the residual blocks that `network` trains, and all else that it trains."""
+    blocks = (module for module in network.modules() if isinstance(module, Block))
+    hidden = {p for block in blocks for p in block.parameters() if p.ndim > 1}
+    trained: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
+    return [p for p in trained if p in hidden], [p for p in trained if p not in hidden]
 
 
 def _blocks(tiling: Tiling, width: int, depth: int) -> list[Block]:

@@ -11,10 +11,21 @@ from .base import Sampler
 from .flow import Flow
 from .gmm import GMM
 from .map_flow import MapFlow
+from .patch_flow import PatchFlow
 from .semidiscrete import SemiDiscrete
 from .two_step import TwoStep
 
-__all__ = ["GMM", "Flow", "MapFlow", "Sampler", "SemiDiscrete", "TwoStep", "make", "names"]
+__all__ = [
+    "GMM",
+    "Flow",
+    "MapFlow",
+    "PatchFlow",
+    "Sampler",
+    "SemiDiscrete",
+    "TwoStep",
+    "make",
+    "names",
+]
 
 REGISTRY: Registry[Sampler] = Registry(
     "sampler", {"gmm": GMM, "ae-ot": SemiDiscrete, "two-step": TwoStep, "flow": Flow}

@@ -2,14 +2,18 @@
 
 import math
 import time
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
 from ..nets import mlp
+from ..nets.patches import block_weights
 from ..priors import Prior
 from ..support.adam import Adam
 from ..support.checks import check_count, check_positive
+from ..support.muon import Muon
+from ..support.precision import fastest_float
 from ..support.randomness import generator, normal, uniform
 from .base import Sampler
 
@@ -61,31 +65,47 @@ class Flow(Sampler):
         """The default steps for `n` codes."""
         return min(3000, math.ceil(min(n / 2, 12 * math.sqrt(n))))
 
-    @torch.enable_grad()
     def _fit(self, codes: Tensor) -> None:
+        self._train(self._whiten(codes), self.max_time or math.inf)
+
+    @torch.enable_grad()
+    def _train(self, codes: Tensor, seconds: float) -> int:
+        """Returns the steps that it took."""
         started, steps = time.perf_counter(), self.steps or self.steps_for(len(codes))
-        codes, self.network = self._whiten(codes), self._network()
-        parameters = list(self.network.parameters())
-        adam = Adam(parameters, lr=0.0, betas=(0.9, 0.99))
+        self.network = self._network()
+        hidden, others = block_weights(self.network)
+        groups: list[tuple[list[Tensor], Adam | Muon]] = [(others, Adam(others, 0.0, (0.9, 0.99)))]
+        groups += [(hidden, Muon(hidden, fastest_float(codes.device)))] if hidden else []
         for step in range(steps):
-            spent = max(step / steps, (time.perf_counter() - started) / (self.max_time or math.inf))
+            spent = max(step / steps, (time.perf_counter() - started) / seconds)
             if spent >= 1:
-                break
+                return step
             z = codes[torch.randint(len(codes), (self.batch_size,), generator=generator())]
             w, angle = normal(z), uniform(z, len(z), 1) * math.pi / 2
             cos, sin = angle.cos(), angle.sin()
             error = self._velocity(w * cos + z * sin, angle) - (z * cos - w * sin)
-            adam.lr.fill_(min(1, (step + 1) / 20, 1 - spent) * self.lr)
-            adam.step(parameters, torch.autograd.grad(error.square().mean(), parameters))
+            error.square().mean().backward()
+            for weights, optimizer in groups:
+                optimizer.lr.fill_(min(1, (step + 1) / 20, 1 - spent) * self.lr)
+                optimizer.step(weights, [weight.grad for weight in weights])
+            self.network.zero_grad()
+        return steps
 
     def _sample(self, n: int) -> Tensor:
-        stride, draws = math.pi / 2 / STRIDES, normal(self.factor, n, self.dim)
+        draws = normal(self.factor, n, self.dim)
         for x in draws.split(self.rows):
-            for step in range(STRIDES):
-                angle = x.new_full((len(x), 1), step * stride)
-                half = x + stride / 2 * self._velocity(x, angle)
-                x += stride * self._velocity(half, angle + stride / 2)
+            for _ in self._carry(x):
+                pass
         return self._colour(draws)
+
+    def _carry(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Move noise onto the codes in place. Yields the middle of each stride, and its angle."""
+        stride = math.pi / 2 / STRIDES
+        for step in range(STRIDES):
+            angle = x.new_full((len(x), 1), step * stride)
+            middle = x + stride / 2 * self._velocity(x, angle), angle + stride / 2
+            x += stride * self._velocity(*middle)
+            yield middle
 
     def _whiten(self, codes: Tensor) -> Tensor:
         """Fit `factor`, and return what the network is trained on."""

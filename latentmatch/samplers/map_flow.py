@@ -9,9 +9,12 @@ from torch.nn import functional
 from ..nets.layers import Linear, Shape
 from ..nets.patches import Block, silent
 from ..support.precision import has_native_bfloat16
+from ..support.randomness import generator, normal
 from .flow import Flow
 
 DEPTH = 4
+MOST_GAIN, GAIN_BATCHES, GAIN_STEPS = 1.5, 6, 200  # the batches that set it, the steps it needs
+TRAINING_SHARE = 0.95  # of `max_time`; the rest sets the gain
 
 
 class MapFlow(Flow):
@@ -20,6 +23,10 @@ class MapFlow(Flow):
     Codes are flat, `(n, dim)`, as for every sampler. They are not whitened, which would scatter
     what belongs to one place. Instead the velocity starts as that of a Gaussian with the codes'
     spectrum, which is known exactly, and the network learns only what is left.
+
+    A network that is not fully trained falls short, and its samples stay too near that Gaussian.
+    So its output gets a gain of up to 1.5, as in autoguidance (Karras et al. 2024): the one at
+    which it finds as much to correct in its own samples as in real codes.
 
     Args:
         shape: Of a map, `(channels, *grid)`.
@@ -51,25 +58,61 @@ class MapFlow(Flow):
         """The default steps for `n` maps. Shared weights are slow to learn them by heart."""
         return min(2 * n, 100_000)
 
+    def _fit(self, codes: Tensor) -> None:
+        codes, self.mean = self._whiten(codes), torch.empty(0)
+        if self._train(codes, TRAINING_SHARE * (self.max_time or math.inf)) >= GAIN_STEPS:
+            self._set_gain(codes)
+
+    @torch.no_grad()
+    def _set_gain(self, codes: Tensor) -> None:
+        n = GAIN_BATCHES * self.batch_size
+        z = codes[torch.randint(len(codes), (n,), generator=generator())]
+        w = normal(z)
+
+        def corrections(points: list[tuple[Tensor, Tensor]]) -> float:
+            return sum(float(self._parts(*point)[1].square().mean()) for point in points)
+
+        def amplify(gain: float) -> None:
+            for parameter in self.network.head.parameters():  # type: ignore[union-attr]
+                parameter.mul_(gain)
+
+        path = list(self._carry(w.clone()))
+        real = corrections([(w * angle.cos() + z * angle.sin(), angle) for _, angle in path])
+        if (low := corrections(path)) < real:
+            amplify(MOST_GAIN)
+            high = corrections(list(self._carry(w))) / MOST_GAIN**2
+            share = (real - low) / (max(high, real) - low)
+            amplify((1 + share * (MOST_GAIN - 1)) / MOST_GAIN)
+
     def _whiten(self, codes: Tensor) -> Tensor:
-        self.factor = self._cosines(codes).square().mean(0)  # the spectrum
+        self.factor = self._uncorrelated(codes).square().mean(0)  # the spectrum
         return codes
 
     def _colour(self, draws: Tensor) -> Tensor:
         return draws
 
     def _velocity(self, x: Tensor, angle: Tensor) -> Tensor:
+        return torch.add(*self._parts(x, angle))
+
+    def _parts(self, x: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+        """The Gaussian's velocity, and the network's correction."""
         # For a Gaussian of variance v, E[z | x] = v sin x / d and E[w | x] = cos x / d.
         cos, sin, v = angle.cos(), angle.sin(), self.factor
-        scaled = self._cosines(x) / (cos**2 + v * sin**2).clamp_min(1e-4)
-        z, w = (self._cosines(scaled * part, inverse=True) for part in (v * sin, cos))
-        maps = torch.cat([x, z, w], 1).unflatten(1, (-1, *self.shape[1:])).movedim(1, -1)
-        fast = torch.is_grad_enabled() and has_native_bfloat16(x.device)
+        scaled = self._uncorrelated(x) / (cos**2 + v * sin**2).clamp_min(1e-4)
+        z, w = (self._uncorrelated(scaled * part, inverse=True) for part in (v * sin, cos))
+        fast = not len(self.mean) and has_native_bfloat16(x.device)  # only while it is fitted
         with torch.autocast(x.device.type, torch.bfloat16, enabled=fast, cache_enabled=False):
-            rest = self.network(maps, self._clock(angle))
-        return z * cos - w * sin + rest.movedim(-1, 1).flatten(1)
+            maps = torch.cat([self._to_grid(part) for part in (x, z, w)], -1)
+            rest = self._from_grid(self.network(maps, self._clock(angle)))
+        return z * cos - w * sin, rest.float()
 
-    def _cosines(self, x: Tensor, inverse: bool = False) -> Tensor:
+    def _to_grid(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, self.shape).movedim(1, -1)
+
+    def _from_grid(self, maps: Tensor) -> Tensor:
+        return maps.movedim(-1, 1).flatten(1)
+
+    def _uncorrelated(self, x: Tensor, inverse: bool = False) -> Tensor:
         """The orthonormal cosine transform along each axis of the grid."""
         x = x.unflatten(1, self.shape)
         for side in self.shape[1:]:  # each turn takes the first axis and puts it last

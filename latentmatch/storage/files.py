@@ -12,7 +12,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CHECKPOINT, LOCK = "checkpoint.safetensors", ".latentmatch.lock"
 
 

@@ -19,6 +19,7 @@ from ..nets.layers import Reshape
 from . import files, values
 
 FORMAT_1_CHOICES = {"components": 0, "depth": 2, "margin": 0.0}
+FORMAT_3_CHOICES = {"smoothing": 0, "muon": False}  # also the defaults of a `Config`
 NETWORK_CHOICES = ("width", "shortcut", "bounded", *FORMAT_1_CHOICES)
 COST_NAMES = ("auto", "mse", "l1", "huber", "euclidean", "bce")
 
@@ -62,8 +63,15 @@ def model(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, An
 
 def checkpoint(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     """The header of a checkpoint, in today's format. The user's objects are known by class."""
-    if header["format_version"] > 2:
-        return header
+    if header["format_version"] < 3:
+        header = _checkpoint_3(header, tensors)
+    if header["format_version"] < 4 and "auto" in (settings := header["settings"]):
+        auto = [*settings["auto"], *FORMAT_3_CHOICES]
+        header = header | {"settings": settings | FORMAT_3_CHOICES | {"auto": auto}}
+    return header
+
+
+def _checkpoint_3(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     settings = {name: _setting(name, value) for name, value in header["settings"].items()}
     settings = {name: value for name, value in settings.items() if value is not NotImplemented}
     if "latent_dim" in settings:  # of a `WAE`, not of a `Trainer`

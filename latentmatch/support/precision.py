@@ -36,6 +36,11 @@ def has_native_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()  # older releases have no public way to ask
 
 
+def fastest_float(device: torch.device) -> torch.dtype:
+    """The type for products that need only two or three digits."""
+    return torch.bfloat16 if has_native_bfloat16(device) else torch.float32
+
+
 def apply_keeping_float64(module: Module, fn: Callable[[Tensor], Tensor]) -> Module:
     """An `_apply` that follows moves but no casts, and stays on the host where float64 must."""
     device = fn(torch.empty(0, device=next(module.buffers()).device)).device

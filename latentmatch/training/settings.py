@@ -31,6 +31,7 @@ class Settings:
     lr: float = 2e-3
     noise: float | tuple[float, float] = 0.0
     weight_decay: float = 0.0
+    muon: bool = False
     device: str | torch.device = free("auto")
     precision: str = free("auto")
     compile: bool = free(False)

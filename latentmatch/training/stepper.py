@@ -1,13 +1,16 @@
 """One optimiser step, run as fast as the device allows."""
 
+from collections.abc import Sequence
 from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from ..data.batches import Batch
+from ..nets.patches import block_weights
 from ..support import distributed
 from ..support.adam import Adam
+from ..support.muon import Muon
 from ..support.ownership import capturable, is_ours
 from ..support.precision import has_native_bfloat16
 from ..support.randomness import Draws, drawing_from, globally_seeded
@@ -55,8 +58,14 @@ class Stepper(nn.Module):
             objective.encode = torch.compile(objective.encode)
             objective.decode = torch.compile(objective.decode)
         distributed.broadcast(objective.state_dict().values())
-        self.optimizer = Adam(self.weights, 0.0, BETAS)
-        self.groups, self.draws = [(self.weights, self.optimizer)], Draws(0)
+        hidden, others = block_weights(model)
+        if not (settings.muon and hidden and others):
+            hidden, others = [], list(self.weights)
+        self.optimizer, self.draws = Adam(others, 0.0, BETAS), Draws(0)
+        self.groups: list[tuple[Sequence[Tensor], Adam | Muon]] = [(others, self.optimizer)]
+        if hidden:
+            self.muon = Muon(hidden, torch.bfloat16 if objective.autocasts else torch.float32)
+            self.groups.append((hidden, self.muon))
         self.graphs: Graphs | None = None
         self.follow(settings)
 

@@ -81,6 +81,7 @@ class Trainer(Settings):
         noise: The spread of noise added to the encoder's input, in scaled units. Given a pair,
             each row draws its spread from that range.
         weight_decay: AdamW's.
+        muon: Whether the residual blocks of the patch networks train with Muon in its place.
         regularizers: By the name that the history gives them.
 
     Attributes:
