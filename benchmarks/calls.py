@@ -140,7 +140,7 @@ def fashion(device):
             f"`fit_sampler`, {name}, 60,000",
             "scikit-learn's mixture of 10",
             lambda name=name: wae.fit_sampler(name, train),
-            lambda: GaussianMixture(10, random_state=0).fit(codes),
+            lambda: GaussianMixture(10, tol=1e-3 * 16, random_state=0).fit(codes),
         )
         decode = bare(model.decoder, codes[:10_000])
         yield f"`sample`, {name}, 10,000", "the decoder", lambda: wae.sample(10_000), decode

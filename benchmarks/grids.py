@@ -1,10 +1,12 @@
 """Few images, large images and signals, with the defaults. Seconds are CPU time on one thread.
 
-The faces and photographs come with scikit-image. Run `large` alone, for its peak of memory.
+The faces and photographs come with scikit-image, and the series of `ucr` with `pip install pyts`.
+Run `large` alone, for its peak of memory.
 """
 
 import resource
 import time
+from pathlib import Path
 
 import common
 import numpy as np
@@ -75,6 +77,20 @@ def events():
     return rows
 
 
+def ucr():
+    from pyts import datasets
+
+    rows = {}
+    for name in "gunpoint", "coffee", "pig_central_venous_pressure", "basic_motions":
+        X = np.concatenate(getattr(datasets, f"load_{name}")(return_X_y=True)[:2])
+        X = np.random.default_rng(0).permutation(X.reshape(len(X), -1, X.shape[-1]))
+        train, test = np.split(X, [len(X) * 3 // 4])
+        models = {dim: fit(train, dim) for dim in (4, 16)}
+        rows[f"{name}, {train.shape}"] = {d: over_pca(m, train, test) for d, m in models.items()}
+        lm.plots.overview(models[16], test).savefig(f"out/{name}.png")
+    return rows
+
+
 def large():
     rng, photos = np.random.default_rng(0), [data.astronaut(), data.coffee(), data.chelsea()]
     photos += [data.rocket(), *load_sample_images().images]
@@ -94,7 +110,8 @@ def large():
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("part", choices=["few", "events", "large"])
+    parser.add_argument("part", choices=["few", "events", "ucr", "large"])
+    Path("out").mkdir(exist_ok=True)
     torch.set_num_threads(1)
     time.perf_counter = time.process_time
     common.show(pd.DataFrame(globals()[parser.parse_args().part]()).T.rename_axis("data"))

@@ -1,4 +1,7 @@
-"""Two unrelated classifiers and DINOv2, whose features score images. None trains a model."""
+"""Three unrelated classifiers and DINOv2, whose features score images. None trains a model.
+
+The defaults were chosen by the first two. Never tune by the other two, or they flatter too.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -10,7 +13,10 @@ import latentmatch as lm
 
 CACHE = Path("out/judges")
 SCORES = ["samples", "samples, 2nd judge", "midpoints", "midpoints, 2nd judge", "MSE"]
-PRETRAINED_SCORES, PRETRAINED_ROWS = ["samples, DINOv2", "midpoints, DINOv2"], 3000
+UNSEEN_SCORES = [
+    f"{kind}, {by}" for kind in ("samples", "midpoints") for by in ("unseen", "DINOv2")
+]
+PRETRAINED_ROWS = 3000
 
 
 def shallow():
@@ -28,6 +34,15 @@ def deep():
     for before, after, stride in (1, 16, 2), (16, 32, 1), (32, 64, 2), (64, 96, 2):
         layers += [nn.Conv2d(before, after, 3, stride, 1), nn.BatchNorm2d(after), nn.GELU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(96, 10))
+
+
+def unseen():
+    """Average pooling, GroupNorm and two dense layers."""
+    return nn.Sequential(
+        *(nn.Conv2d(1, 24, 3, padding=1), nn.SiLU(), nn.AvgPool2d(2)),
+        *(nn.Conv2d(24, 48, 4, 2, 1), nn.GroupNorm(8, 48), nn.SiLU(), nn.Flatten()),
+        *(nn.Linear(48 * 49, 192), nn.SiLU(), nn.Linear(192, 64), nn.SiLU(), nn.Linear(64, 10)),
+    )
 
 
 @cache
@@ -69,23 +84,25 @@ def distances(images, builds=(shallow, deep)):
 
 @cache
 def dino():
-    """A judge by which no default was chosen."""
     network = lm.evaluation.Pretrained("facebook/dinov2-small", size=56).eval()
+    dtype = lm.support.precision.fastest_float(torch.device("cpu"))
+    network.network.to(dtype)
     return network, features(network, lm.datasets.fashion_mnist()[2][-PRETRAINED_ROWS:])
 
 
-def pretrained_distance(images):
+def unseen_distances(images):
     network, real = dino()
-    return lm.metrics.frechet_distance(features(network, images[:PRETRAINED_ROWS]), real)
+    pretrained = lm.metrics.frechet_distance(features(network, images[:PRETRAINED_ROWS]), real)
+    return [*distances(images, [unseen]), pretrained]
 
 
-def scores(encode, decode, test, dim=16, pretrained=False):
-    """The `SCORES` of a model, and then its `PRETRAINED_SCORES` if they are asked for."""
+def scores(encode, decode, test, dim=16, by_unseen=False):
+    """The `SCORES` of a model, and then its `UNSEEN_SCORES` if they are asked for."""
     generator = torch.Generator().manual_seed(0)
     codes = torch.as_tensor(encode(test))
     draws = torch.randn(len(test), dim, generator=generator)
     midpoints = (codes + codes[torch.randperm(len(test), generator=generator)]) / 2
     error = ((decode(codes) - torch.tensor(test)) / 255).square().mean()
     samples, middles = decode(draws), decode(midpoints)
-    further = map(pretrained_distance, [samples, middles] if pretrained else [])
+    further = [*unseen_distances(samples), *unseen_distances(middles)] if by_unseen else []
     return [*distances(samples), *distances(middles), float(error), *further]

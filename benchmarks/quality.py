@@ -19,9 +19,9 @@ from matplotlib.image import imsave
 import latentmatch as lm
 
 OUT, BASELINE = Path("out"), "pythae AAE"
-SCORES = judges.SCORES + judges.PRETRAINED_SCORES
+SCORES = judges.SCORES + judges.UNSEEN_SCORES
 # A model's name, and the shares of the baseline's time that it gets.
-RUNS = {"defaults": (1 / 6, 1 / 2, 1), "realism": (1,)}
+RUNS = {"defaults": (1 / 20, 1 / 6, 1), "realism": (1,)}
 
 
 def strip(decode):
@@ -35,7 +35,7 @@ def one_seed(seed, device):
     train, test = common.load("fashion")
     model, budget = peer.train("aae", train, 12, seed, device)
     encode, decode = peer.coders(model)
-    scores = judges.scores(encode, decode, test, pretrained=True)
+    scores = judges.scores(encode, decode, test, by_unseen=True)
     yield (BASELINE, 1, seed, budget, *scores), strip(decode)
     for name, shares in RUNS.items():
         for share in shares:
@@ -44,7 +44,8 @@ def one_seed(seed, device):
             start = time.perf_counter()
             wae.fit(train)
             seconds = time.perf_counter() - start
-            scores = judges.scores(wae.transform, wae.inverse_transform, test, pretrained=True)
+            assert wae.config_.sampler == "prior"  # so the judges' draws are its samples
+            scores = judges.scores(wae.transform, wae.inverse_transform, test, by_unseen=True)
             yield (name, share, seed, seconds, *scores), strip(wae.inverse_transform)
 
 
@@ -58,7 +59,8 @@ def ratios(runs):
 
 def plot(runs):
     figure = Figure(figsize=(9, 2.8), layout="constrained")
-    titles = {"samples": "samples (Fréchet)", "midpoints": "midpoints (Fréchet)", "MSE": "test MSE"}
+    titles = {f"{kind}, unseen": f"{kind} (Fréchet)" for kind in ("samples", "midpoints")}
+    titles["MSE"] = "test MSE"
     for ax, (score, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
         for (name, group), colour in zip(runs.groupby("run"), ["C0", "0.3", "C1"], strict=True):
             means = group.groupby("share")[["seconds", score]].mean()
@@ -74,7 +76,11 @@ if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    results = [run for seed in range(options.seeds) for run in one_seed(seed, options.device)]
+    results = []
+    for seed in range(options.seeds):
+        for row, picture in one_seed(seed, options.device):
+            print(*row, flush=True)
+            results.append((row, picture))
     rows, strips = zip(*results, strict=True)
     runs = pd.DataFrame(rows, columns=["run", "share", "seed", "seconds", *SCORES])
     runs.to_csv(OUT / "quality.csv", index=False)

@@ -222,11 +222,15 @@ class Exam:
         return self._shapes(fade)
 
     def _notes(self, run: Inference) -> list[str]:
-        n, fitted_to = self.n, f"cross-validated in {min(PCA_FOLDS, len(self.rows))} folds"
-        copying = []
+        n, folds, copying = self.n, min(PCA_FOLDS, len(self.rows)), []
+        known = min(len(self.rows) * (folds - 1) // folds, MAX_PCA_ROWS)
+        fitted_to = f"cross-validated in {folds} folds"
         if self.train is not None:
-            fitted_to = f"fitted to {min(len(self.train), MAX_PCA_ROWS):,} training rows"
+            known = min(len(self.train), MAX_PCA_ROWS)
+            fitted_to = f"fitted to {known:,} training rows"
             copying = [f"Copying: {len(self._rivals[0]):,} training rows against as many of these."]
+        if known <= run.model.prior.dim:
+            fitted_to += f". It is a weak reference, as {known:,} rows cannot fill that size"
         return [
             self.rows_note,
             f"PCA: size {run.model.prior.dim}, {fitted_to}.",
