@@ -6,7 +6,8 @@ import torch
 from pythae import models
 from pythae.models.nn.benchmarks import celeba, cifar
 
-RATES = {"MLP": 1e-3, "Conv": 2e-4, "ResNet": 1e-3}  # at 1e-3 the second gives one grey image
+# At 1e-3 the conv networks give one grey image, and so does the ResNet at 64 pixels.
+RATES = {"MLP": {32: 1e-3, 64: 1e-3}, "Conv": {32: 2e-4, 64: 2e-4}, "ResNet": {32: 1e-3, 64: 2e-4}}
 
 
 def train(network, images, dim, seconds):
@@ -20,7 +21,7 @@ def train(network, images, dim, seconds):
     model, rows = models.WAE_MMD(config, *nets), torch.as_tensor(images)
     adam = torch.optim.Adam(model.parameters(), fused=True)
     while (spent := (time.process_time() - start) / seconds) < 1:
-        adam.param_groups[0]["lr"] = RATES[network] * min(1, 2 * (1 - spent))
+        adam.param_groups[0]["lr"] = RATES[network][images.shape[-1]] * min(1, 2 * (1 - spent))
         adam.zero_grad()
         model({"data": rows[torch.randint(len(rows), (64,))] / 255}).loss.backward()
         adam.step()

@@ -207,6 +207,8 @@ def _sampler(
         optional = "sampler" in config.auto and not isinstance(sampler, MapFlow)
         if optional and distributed.agreed(passes_for(codes, prior)):
             return None
+        if isinstance(sampler, MapFlow):
+            sampler.trains_on = fitted.model.device
         if isinstance(sampler, PatchFlow):
             sampler.follow(fitted.model.encoder.basis)  # type: ignore[arg-type]
         if started and config.max_time and isinstance(sampler, Flow):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from scipy import fft, stats
+from skimage import data
+from sklearn.feature_extraction.image import extract_patches_2d
 from torch import nn
 
 import latentmatch as lm
@@ -141,3 +143,21 @@ def test_the_flow_starts_gaussian_and_learns_what_is_not():
         draws = lm.samplers.MapFlow((1, 8), steps, 64, 32).fit(codes).sample(500)
         assert draws.std(1).mean() == pytest.approx(0.1, abs=0.04)
         assert low < ((draws.mean(1).abs() - 1).abs() < 0.35).float().mean() <= high
+
+
+def test_the_gain_gives_a_short_fit_more_of_a_photographs_flat_areas(monkeypatch):
+    crops = extract_patches_2d(
+        data.astronaut()[::8, ::8, 1], (4, 4), max_patches=2000, random_state=0
+    )
+    codes = torch.tensor(crops).flatten(1).float()
+
+    def flat(maps):
+        return (maps.view(-1, 4, 4).diff().abs() < 10).float().mean()
+
+    def draws(seed, least_steps):
+        monkeypatch.setattr(lm.samplers.map_flow, "GAIN_STEPS", least_steps)
+        torch.manual_seed(seed)
+        return lm.samplers.MapFlow((1, 4, 4), 100, 64, 16).fit(codes).sample(1000)
+
+    plain, gained = (torch.cat([draws(seed, least) for seed in range(3)]) for least in (101, 100))
+    assert 1.05 * flat(plain) < flat(gained) < flat(codes)

@@ -24,6 +24,7 @@ from .config import Config, decode
 LARGE = 10_000  # rows
 CLIPPABLE_COSTS = ("mse", "l1", "huber", "euclidean")  # others may take a logarithm of the output
 FEWEST_FLOWING = 20  # rows; a sampler would give fewer away
+WIDEST_FLOW = 128  # channels; it samples on the host
 MANY_ROWS, MANY_CELLS = 20_000, 2**22
 MOST_WORK = 1e13  # operations in a fit with no budget: about a minute of one core
 SMALL_NETWORKS = 200_000  # weights
@@ -222,7 +223,8 @@ class _Choices:
             steps = (samplers.MapFlow if on_grid else samplers.Flow).steps_for(n)
             given["sampler_params"] = {"steps": math.ceil(min(steps, half))}
             if on_grid and self.patched:
-                given["sampler_params"] |= {"width": given["width"], **parts.flow_grid(given)}
+                width = min(given["width"], WIDEST_FLOW)
+                given["sampler_params"] |= {"width": width, **parts.flow_grid(given)}
 
     def of_optimiser(self, spread: Spread, warm_epochs: int | None) -> None:
         """`warm_epochs` are those of a fit with no budget, if this is a warm start."""

@@ -72,7 +72,7 @@ class Flow(Sampler):
     def _train(self, codes: Tensor, seconds: float) -> int:
         """Returns the steps that it took."""
         started, steps = time.perf_counter(), self.steps or self.steps_for(len(codes))
-        self.network = self._network()
+        self.network = self._network().to(codes.device)
         hidden, others = block_weights(self.network)
         groups: list[tuple[list[Tensor], Adam | Muon]] = [(others, Adam(others, 0.0, (0.9, 0.99)))]
         groups += [(hidden, Muon(hidden, fastest_float(codes.device)))] if hidden else []

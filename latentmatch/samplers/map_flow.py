@@ -1,6 +1,7 @@
 """Flow matching on codes that are maps."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch.nn import functional
 from ..nets.layers import Linear, Shape
 from ..nets.patches import Block, silent
 from ..support.precision import has_native_bfloat16
-from ..support.randomness import generator, normal
+from ..support.randomness import CPU, generator, normal
 from .flow import Flow
 
 DEPTH = 4
@@ -35,10 +36,15 @@ class MapFlow(Flow):
         width: The channels of the convolutions.
         max_time: Seconds after which a fit ends, with its rate brought down by then.
 
+    Attributes:
+        trains_on: The device of `fit`. `WAE` makes it the model's. Sampling is on the host.
+
     Example:
         >>> MapFlow((2, 4, 4), steps=3).fit(torch.randn(100, 32)).sample(5).shape
         torch.Size([5, 32])
     """
+
+    trains_on = CPU
 
     def __init__(
         self,
@@ -59,9 +65,11 @@ class MapFlow(Flow):
         return min(2 * n, 100_000)
 
     def _fit(self, codes: Tensor) -> None:
-        codes, self.mean = self._whiten(codes), torch.empty(0)
+        codes, self.mean = self._whiten(codes).to(self.trains_on), torch.empty(0)
+        self.to(self.trains_on)
         if self._train(codes, TRAINING_SHARE * (self.max_time or math.inf)) >= GAIN_STEPS:
             self._set_gain(codes)
+        self.cpu()
 
     @torch.no_grad()
     def _set_gain(self, codes: Tensor) -> None:
@@ -101,7 +109,7 @@ class MapFlow(Flow):
         scaled = self._uncorrelated(x) / (cos**2 + v * sin**2).clamp_min(1e-4)
         z, w = (self._uncorrelated(scaled * part, inverse=True) for part in (v * sin, cos))
         fast = not len(self.mean) and has_native_bfloat16(x.device)  # only while it is fitted
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=fast, cache_enabled=False):
+        with torch.autocast(x.device.type, torch.bfloat16) if fast else nullcontext():
             maps = torch.cat([self._to_grid(part) for part in (x, z, w)], -1)
             rest = self._from_grid(self.network(maps, self._clock(angle)))
         return z * cos - w * sin, rest.float()

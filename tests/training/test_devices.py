@@ -109,6 +109,15 @@ def test_a_loader_of_device_tensors_and_a_warm_start(wae, gpu):
     )
 
 
+@pytest.mark.parametrize("code", [(2, 2, 2), 64])
+def test_a_convolutional_flow_trains_on_the_device(wae, gpu, code, monkeypatch):
+    monkeypatch.setattr(lm.samplers.map_flow, "GAIN_STEPS", 1)
+    X = np.random.default_rng(0).random((16, 3, 8, 8))
+    model = wae(latent_dim=code, encoder="patches", decoder="patches", device=gpu, epochs=1)
+    model.set_params(sampler="prior").fit(X).fit_sampler("flow", X, steps=2, batch_size=2, width=8)
+    assert model.sampler_.trains_on.type == gpu.type and np.isfinite(model.sample(2)).all()
+
+
 @pytest.mark.parametrize("name", lm.samplers.names())
 def test_every_sampler_follows_a_model_on_the_device(wae, table, gpu, name):
     X = torch.tensor(table[:40], device=gpu)
