@@ -104,7 +104,8 @@ def large():
     history = (wae := fit(X, 256)).history_
     row = {"seconds": time.process_time() - start}
     row["images a second"] = 1000 / np.diff([record["seconds"] for record in history]).mean()
-    lm.evaluate(wae, X)
+    lm.evaluate(wae, X).to_html("out/large.html")
+    lm.plots.reconstructions(wae, X[:4]).figure.savefig("out/large.png", dpi=200)
     return {"256": row | {"GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}}
 
 

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ..data import Source, Survey
 from ..data.sources import BLOCK_ENTRIES
+from ..kinds import Kind
 from ..model.scaling import Scaler
 from ..model.spread import Spread
-from ..nets.layers import Smooth
+from ..nets.layers import Shape, Smooth
 from ..nets.patches import Basis, Tiling
 from ..priors import Prior
 from ..support import distributed
@@ -24,6 +25,8 @@ CPU_SPEED, ACCELERATOR_SPEED = 1.5e11, 2e13
 ENTRY_WORK = 1000  # the operations that a step's passes over one entry are worth
 PCA_ROWS, PCA_ENTRIES = 16_384, 2**28
 FEWEST_SMOOTHED = 1000  # rows
+MOST_NOISY_ENTRIES = 512  # of a patch
+CACHED_ENTRIES = 2**21  # of a batch that a CPU's cache can hold
 SHRINKAGE = 10  # rows' worth of belief that patches are independent
 
 
@@ -47,13 +50,13 @@ def choose_size(tiling: Tiling, n: int, given: Mapping[str, Any]) -> tuple[int, 
     return max((size for size in SIZES if suits(*size)), default=SIZES[0])
 
 
-def choose_batch_size(code: tuple[int, ...], work: int, given: Mapping[str, Any]) -> int:
+def choose_batch_size(code: Shape, kind: Kind, work: int, given: Mapping[str, Any]) -> int:
     """A CPU gains more from many steps than from large ones. A map is many codes by itself."""
     if not _on_cpu(given):
         return 128 if work < 2e9 else 32
-    return (
-        max(4, 2048 // max(64, math.prod(code[1:]))) if len(code) > 1 else 64 if work < 2e8 else 32
-    )
+    if len(code) > 1:
+        return max(4, 2048 // max(64, math.prod(code[1:])))
+    return min(64 if work < 2e8 else 32, max(8, CACHED_ENTRIES // math.prod(kind.shape)))
 
 
 def choose_rate(given: Mapping[str, Any]) -> float:

@@ -70,20 +70,20 @@ class Reshape(nn.Module):
 
 
 class Smooth(nn.Module):
-    """`passes` of the filter `[1, 2, 1] / 4` along each of the last axes, whose sides are `size`.
+    """`passes` of the filter `[1, 2, 1] / 4` down and across images of `size`, ends repeated.
 
-    The ends are repeated. On so few channels a CPU multiplies by a matrix faster than it convolves.
+    On so few channels a CPU multiplies by a matrix faster than it convolves.
     """
+
+    down: Tensor
+    across: Tensor
 
     def __init__(self, size: Shape, passes: int) -> None:
         super().__init__()
-        for axis, side in enumerate(size if passes else ()):
+        for name, side in zip(("down", "across"), size, strict=True):
             steps = torch.eye(side).diff(dim=0)
             matrix = torch.linalg.matrix_power(torch.eye(side) - steps.T @ steps / 4, passes)
-            self.register_buffer(f"axis{axis}", matrix, persistent=False)
+            self.register_buffer(name, matrix, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        matrices = list(self.buffers())
-        for matrix in matrices:  # each turn takes the first axis and puts it last
-            x = x.movedim(-len(matrices), -1) @ matrix
-        return x
+        return self.down @ (x @ self.across)

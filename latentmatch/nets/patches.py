@@ -206,7 +206,7 @@ class PatchEncoder(nn.Module):
 class PatchDecoder(nn.Module):
     """The mirror of `PatchEncoder`. `bounded` and `margin` are as for `Standardised`.
 
-    `smoothing` counts the passes of a `[1, 2, 1] / 4` filter over the output. The network learns
+    `smoothing` counts the passes of a `[1, 2, 1] / 4` filter over output images. The network learns
     to undo them where it knows the detail, so what goes is noise and the edges of the patches.
     """
 
@@ -223,7 +223,7 @@ class PatchDecoder(nn.Module):
         super().__init__()
         self.basis = basis = Basis(tiling, code, width)
         self.bounded, self.margin = bounded, margin
-        self.smooth = Smooth(tiling.size, smoothing)
+        self.smooth = Smooth(tiling.size, smoothing) if smoothing else nn.Identity()
         self.stem, self.direct = Linear(basis.kept, width), None
         if basis.whole is not None:
             dense = mlp(code[0], HIDDEN * width, len(basis.whole))
