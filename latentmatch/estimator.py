@@ -70,7 +70,7 @@ class WAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saved, saved_as="WA
         patience: Stop after this many epochs without a better cost on `X_val`, and keep the best.
         warm_start: Go on from the fitted weights and scaling, on the same or new data.
         batch_size: The most rows in a batch, over all processes.
-        lr: The peak rate of AdamW.
+        lr: The peak rate of AdamW. The patch networks' blocks take Muon, at four times this.
         device: `"auto"` takes a CUDA GPU if there is one. `"mps"` is Apple's.
         precision: Of the networks in training: `"float32"`, `"bfloat16"`, or `"auto"`, which is
             bfloat16 for large networks on hardware that has it.

@@ -165,8 +165,10 @@ def fit(
     result = Fit(config, model, None, trainer.history, trainer.interrupted)
     try:
         if not result.interrupted:
+            # A resumed run has also spent the seconds before this call.
+            started = min(job.started, time.perf_counter() - result.history[-1]["seconds"])
             _finish_cells(result, job)
-            result.sampler = _sampler(result, config, job.source, job.facts, seed, job.started)
+            result.sampler = _sampler(result, config, job.source, job.facts, seed, started)
     except KeyboardInterrupt:
         result.interrupted = True
     if result.sampler is None:
@@ -200,7 +202,8 @@ def _sampler(
     inference = fitted.inference
     codes = inference.over_rows(lambda x, _: fitted.model.read(facts.tamed(x)).z, source)
     codes, prior = codes.float().cpu(), inference.prior
-    with seeded(random_state, users_code=not is_ours([config.sampler, prior])), torch.no_grad():
+    users_code = not is_ours([config.sampler, prior])
+    with seeded(random_state, fitted.model.device, users_code), torch.no_grad():
         sampler = parts.sampler(config.sampler, fitted.model.code_shape, config.sampler_params)
         assert sampler is not None
         # The test cannot see how the places of a grid agree, and no matcher sees to that.
@@ -209,7 +212,7 @@ def _sampler(
             return None
         if isinstance(sampler, MapFlow):
             sampler.trains_on = fitted.model.device
-        if isinstance(sampler, PatchFlow):
+        if isinstance(sampler, PatchFlow) and config.sampler == "flow":
             sampler.follow(fitted.model.encoder.basis)  # type: ignore[arg-type]
         if started and config.max_time and isinstance(sampler, Flow):
             spent = time.perf_counter() - started

@@ -161,3 +161,10 @@ def test_the_gain_gives_a_short_fit_more_of_a_photographs_flat_areas(monkeypatch
 
     plain, gained = (torch.cat([draws(seed, least) for seed in range(3)]) for least in (101, 100))
     assert 1.05 * flat(plain) < flat(gained) < flat(codes)
+
+
+def test_an_untrained_flow_keeps_both_ends_of_the_spectrum():
+    spectrum = torch.logspace(1.5, -1.5, 8)
+    codes = torch.tensor(fft.idct((torch.randn(4000, 8) * spectrum).numpy(), norm="ortho"))
+    draws = lm.samplers.MapFlow((1, 8), 1, width=8).fit(codes).sample(4000)
+    np.testing.assert_allclose(fft.dct(draws.numpy(), norm="ortho").std(0), spectrum, rtol=0.1)

@@ -168,10 +168,43 @@ def test_a_long_vector_gets_a_flow_on_its_grid(photos, tmp_path):
     train = photos[0]
     wae = lm.WAE(64, epochs=1, verbose=0, random_state=0).fit(train)
     assert isinstance(wae.sampler_, lm.samplers.PatchFlow)
-    codes, draws = wae.transform(train), wae.sampler_.sample(400).numpy()
-    assert np.median(draws.std(0) / codes.std(0)) == pytest.approx(1, abs=0.1)
+    codes, draws = wae.transform(train), wae.sampler_.sample(1500).numpy()
+    np.testing.assert_allclose(draws.std(0), codes.std(0), rtol=0.1)
     wae.save(tmp_path)
     np.testing.assert_array_equal(*(m.sample(3, random_state=0) for m in (wae, lm.load(tmp_path))))
     assert isinstance(wae.fit_sampler("flow", train, steps=1).sampler_, lm.samplers.PatchFlow)
     for dim, flow in (64, lm.samplers.PatchFlow), (8, lm.samplers.Flow):
         assert type(lm.WAE(dim, epochs=1, sampler="flow", **PATCHES).fit(train).sampler_) is flow
+
+
+def test_a_flow_on_a_grid_is_the_same_in_any_mode_of_the_caller(photos):
+    wae = lm.WAE(64, epochs=1, sampler="prior", **PATCHES).fit(photos[0])
+
+    def samples():
+        return wae.fit_sampler("flow", photos[0], steps=10, width=8).sampler_.network.stem.weight
+
+    expected = samples()
+    for mode in torch.inference_mode(), torch.autocast("cpu"):
+        with mode:
+            assert samples().equal(expected)
+
+
+def test_a_named_flow_keeps_to_the_budget(photos):
+    wae = lm.WAE(64, epochs=2, batch_size=40, sampler="flow", **PATCHES).fit(photos[0])
+    assert wae.sampler_.steps == 4
+
+
+def test_a_resumed_run_leaves_the_flow_only_the_rest_of_its_time(photos, tmp_path):
+    def late(trainer, record):
+        trainer.history[-1]["seconds"] = 750.0
+
+    wae = lm.WAE(64, epochs=2, max_time=1000, callbacks=[late], checkpoint_dir=tmp_path, **PATCHES)
+    wae.fit(photos[0]).set_params(callbacks=None).fit(photos[0])
+    assert 200 < wae.sampler_.max_time <= 250
+
+
+def test_a_default_network_beside_the_users_never_convolves_over_channels(photos):
+    own = {"encoder": lm.nets.mlp(28 * 28 * 3, 8), "epochs": 1, "sampler": "prior", "verbose": 0}
+    assert lm.WAE(8, **own).fit(photos[0]).config_.decoder == "mlp"
+    with pytest.raises(ValueError, match="channels first"):
+        lm.WAE((2, 2, 2), **own).fit(photos[0])

@@ -30,7 +30,9 @@ def opened(name, folder=None):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", MODELS)
-def test_it_gives_what_it_gave_when_it_was_saved(name):
+def test_it_gives_what_it_gave_when_it_was_saved(name, monkeypatch):
+    # The solver of those releases, so that all else is compared.
+    monkeypatch.setattr(lm.samplers.MapFlow, "_carry", lm.samplers.Flow._carry)
     then = json.loads((SAVED / name / "expected.json").read_text())
     rows = pd.DataFrame(then["rows"], columns=list("abcde")) if name == "v2-table" else then["rows"]
     y = [] if then["y"] is None else [then["y"]]

@@ -22,6 +22,7 @@ from .checks import check_names, check_scaled, is_perceptual
 from .config import Config, decode
 
 LARGE = 10_000  # rows
+SIDES = "encoder", "decoder"
 CLIPPABLE_COSTS = ("mse", "l1", "huber", "euclidean")  # others may take a logarithm of the output
 FEWEST_FLOWING = 20  # rows; a sampler would give fewer away
 WIDEST_FLOW = 128  # channels; it samples on the host
@@ -87,7 +88,7 @@ class _Choices:
     def __init__(self, params: Mapping[str, Any]) -> None:
         self.given = dict(params)
         self.auto: set[str] = set(self.given.pop("auto", ()))
-        self.own = any(isinstance(params[side], nn.Module) for side in ("encoder", "decoder"))
+        self.own = any(isinstance(params[side], nn.Module) for side in SIDES)
 
     def settle(self, name: str, default: Any) -> Any:
         if _is_auto(self.given.get(name, "auto")):
@@ -140,6 +141,12 @@ class _Choices:
         free = self.mode == Mode() and not named and given.get("shortcut") is not False
         on_patches = self.is_map or (free and kind.prefers_patches(n, measures.sample))
         network = "patches" if on_patches else kind.choose_network()
+        if self.own and getattr(kind, "channels_last", False):  # convolutions would misread them
+            if self.is_map and not all(isinstance(given[side], nn.Module) for side in SIDES):
+                raise ValueError(
+                    "With one network of your own, map codes need rows with their channels first."
+                )
+            network = "mlp"
         self.patched = "patches" in (settle("encoder", network), settle("decoder", network))
         if self.patched and self.mode.width:
             raise ValueError(
@@ -205,28 +212,33 @@ class _Choices:
 
     def of_sampler(self, sample: Tensor) -> None:
         given, n = self.given, self.n
-        if given["sampler"] == "flow" and "sampler_params" not in given:
-            given["sampler_params"] = parts.flow_grid(given) or None
+        on_grid = self.is_map or bool(parts.flow_grid(given))
         if not _is_auto(given["sampler"]):
+            if on_grid and given["sampler"] == "flow" and "sampler_params" not in given:
+                given["sampler_params"] = self.flow_options(on_grid)
             return
-        # Both of these already model how the codes lie, but not how a map's positions agree.
+        # Both of these already model how the codes lie, but not how a grid's places agree.
         modelled = given["matcher"] == "gmm-kl" or (given["cells"] and given["cells"].network)
         pieces = 0 if self.is_map else self.kind.choose_mixture(n, self.dim)
-        on_grid = self.is_map or bool(parts.flow_grid(given))
-        if (modelled and not self.is_map) or n < FEWEST_FLOWING:
+        if (modelled and not on_grid) or n < FEWEST_FLOWING:
             self.settle("sampler", "prior")
         elif pieces and len(sample.unique(dim=0)) >= 3 * pieces:  # not if most rows are copies
             self.settle("sampler", "gmm")
             given["sampler_params"] = {"n_components": pieces}
         else:
             self.settle("sampler", "flow")
-            # A flow's step costs less than the autoencoder's, so this is under a third of the fit.
-            half = (given["epochs"] or math.inf) * self.batches / 2
-            steps = (samplers.MapFlow if on_grid else samplers.Flow).steps_for(n)
-            given["sampler_params"] = {"steps": math.ceil(min(steps, half))}
-            if on_grid and self.patched:
-                width = min(given["width"], WIDEST_FLOW)
-                given["sampler_params"] |= {"width": width, **parts.flow_grid(given)}
+            given["sampler_params"] = self.flow_options(on_grid)
+
+    def flow_options(self, on_grid: bool) -> dict[str, Any]:
+        given = self.given
+        # A flow's step costs less than the autoencoder's, so this is under a third of the fit.
+        half = (given["epochs"] or math.inf) * self.batches / 2
+        # Convolutions share their weights, and are slow to learn the codes by heart.
+        steps = 2 * self.n if on_grid else samplers.Flow.steps_for(self.n)
+        options = {"steps": math.ceil(min(steps, half)), **parts.flow_grid(given)}
+        if on_grid and self.patched:
+            options["width"] = min(given["width"], WIDEST_FLOW)
+        return options
 
     def of_optimiser(self, spread: Spread, warm_epochs: int | None) -> None:
         """`warm_epochs` are those of a fit with no budget, if this is a warm start."""

@@ -45,6 +45,7 @@ def sinkhorn(
             `eps` is so small that it moves the value by under 1%, POT's exact plan is taken.
         reach: Makes the transport unbalanced, by geomloss: the plan's sums may leave the uniform
             ones at a cost of `reach^2 KL`, so points much farther apart than this are not joined.
+            geomloss has a fixed schedule, and reads neither `tol` nor `max_iter`.
 
     Example:
         >>> z = torch.randn(50, 2)

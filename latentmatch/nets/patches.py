@@ -1,6 +1,6 @@
 """Networks on a coarse grid of patches, for rows with 1, 2 or 3 axes.
 
-They do no work at full resolution. A row is cut into patches, each patch is described by its
+They learn nothing at full resolution. A row is cut into patches, each patch is described by its
 principal components, and residual convolutions run on the grid of patches. Both networks start as
 PCA and learn what it misses. Between the layers, maps have shape `(n, *grid, channels)`.
 """

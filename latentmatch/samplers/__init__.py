@@ -11,7 +11,7 @@ from .base import Sampler
 from .flow import Flow
 from .gmm import GMM
 from .map_flow import MapFlow
-from .patch_flow import PatchFlow
+from .patch_flow import PatchFlow as PatchFlow  # `WAE` alone can build one
 from .semidiscrete import SemiDiscrete
 from .two_step import TwoStep
 
@@ -19,7 +19,6 @@ __all__ = [
     "GMM",
     "Flow",
     "MapFlow",
-    "PatchFlow",
     "Sampler",
     "SemiDiscrete",
     "TwoStep",

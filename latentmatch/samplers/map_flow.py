@@ -1,7 +1,9 @@
 """Flow matching on codes that are maps."""
 
 import math
+from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +13,7 @@ from ..nets.layers import Linear, Shape
 from ..nets.patches import Block, silent
 from ..support.precision import has_native_bfloat16
 from ..support.randomness import CPU, generator, normal
-from .flow import Flow
+from .flow import STRIDES, Flow
 
 DEPTH = 4
 MOST_GAIN, GAIN_BATCHES, GAIN_STEPS = 1.5, 6, 200  # the batches that set it, the steps it needs
@@ -61,8 +63,8 @@ class MapFlow(Flow):
 
     @staticmethod
     def steps_for(n: int) -> int:
-        """The default steps for `n` maps. Shared weights are slow to learn them by heart."""
-        return min(2 * n, 100_000)
+        """The default steps for `n` maps."""
+        return min(2 * n, 3000)
 
     def _fit(self, codes: Tensor) -> None:
         codes, self.mean = self._whiten(codes).to(self.trains_on), torch.empty(0)
@@ -99,6 +101,25 @@ class MapFlow(Flow):
     def _colour(self, draws: Tensor) -> Tensor:
         return draws
 
+    def _carry(self, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The Gaussian's part is exact. In a few strides it would shrink the spectrum's ends."""
+        stride = math.pi / 2 / STRIDES
+
+        def spread(angle: float) -> Tensor:
+            return (math.cos(angle) ** 2 + self.factor * math.sin(angle) ** 2).sqrt()
+
+        def slope(u: Tensor, angle: float) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+            point = self._uncorrelated(u * spread(angle), True), x.new_full((len(x), 1), angle)
+            return self._uncorrelated(self._parts(*point)[1]) / spread(angle), point
+
+        u = self._uncorrelated(x)  # in units of the Gaussian's spread, which does not move it
+        for step in range(STRIDES):
+            ahead = u + stride / 2 * slope(u, step * stride)[0]
+            change, middle = slope(ahead, (step + 0.5) * stride)
+            u = u + stride * change
+            yield middle
+        x.copy_(self._uncorrelated(u * self.factor.sqrt(), inverse=True))
+
     def _velocity(self, x: Tensor, angle: Tensor) -> Tensor:
         return torch.add(*self._parts(x, angle))
 
@@ -109,7 +130,9 @@ class MapFlow(Flow):
         scaled = self._uncorrelated(x) / (cos**2 + v * sin**2).clamp_min(1e-4)
         z, w = (self._uncorrelated(scaled * part, inverse=True) for part in (v * sin, cos))
         fast = not len(self.mean) and has_native_bfloat16(x.device)  # only while it is fitted
-        with torch.autocast(x.device.type, torch.bfloat16) if fast else nullcontext():
+        # Inside a caller's autocast, cached casts would outlast the steps.
+        autocast = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
+        with autocast() if fast else nullcontext():
             maps = torch.cat([self._to_grid(part) for part in (x, z, w)], -1)
             rest = self._from_grid(self.network(maps, self._clock(angle)))
         return z * cos - w * sin, rest.float()

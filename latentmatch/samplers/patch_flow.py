@@ -33,14 +33,17 @@ class PatchFlow(MapFlow):
         for name in "layout", "lengths", "axes":
             self.register_buffer(name, torch.empty(0))
 
+    @torch.inference_mode(False)
     def follow(self, basis: Basis) -> Self:
         """Take the linear map from the networks' PCA. Call it before `fit`."""
         assert basis.whole is not None
-        self.layout = basis.whole.T.float().cpu().contiguous()
+        self.layout = basis.whole.T.float().cpu().contiguous().clone()
         self.lengths = (basis.lengths / basis.lengths.square().mean().sqrt()).float().cpu()
         return self
 
     def _whiten(self, codes: Tensor) -> Tensor:
+        if not len(self.layout):
+            raise ValueError("A PatchFlow needs the patch networks' PCA. Pass sampler='flow'.")
         codes = codes * self.lengths
         variances, axes = torch.linalg.eigh(codes.double().T.cov(correction=0))
         self.factor, self.axes = variances.clamp_min(0).float(), axes.float().contiguous()
