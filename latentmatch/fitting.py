@@ -166,7 +166,7 @@ def fit(
     try:
         if not result.interrupted:
             # A resumed run has also spent the seconds before this call.
-            started = min(job.started, time.perf_counter() - result.history[-1]["seconds"])
+            started = min(job.started, time.perf_counter() - job.progress.seconds)
             _finish_cells(result, job)
             result.sampler = _sampler(result, config, job.source, job.facts, seed, started)
     except KeyboardInterrupt:

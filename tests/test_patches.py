@@ -194,13 +194,13 @@ def test_a_named_flow_keeps_to_the_budget(photos):
     assert wae.sampler_.steps == 4
 
 
-def test_a_resumed_run_leaves_the_flow_only_the_rest_of_its_time(photos, tmp_path):
-    def late(trainer, record):
-        trainer.history[-1]["seconds"] = 750.0
-
-    wae = lm.WAE(64, epochs=2, max_time=1000, callbacks=[late], checkpoint_dir=tmp_path, **PATCHES)
-    wae.fit(photos[0]).set_params(callbacks=None).fit(photos[0])
-    assert 200 < wae.sampler_.max_time <= 250
+def test_a_resumed_run_leaves_the_flow_only_the_rest_of_its_time(photos, tmp_path, monkeypatch):
+    wae = lm.WAE(64, epochs=1, max_time=1000, checkpoint_dir=tmp_path, **PATCHES)
+    with monkeypatch.context() as late:
+        late.setattr(lm.training.run.Budget, "seconds", lambda _: 749.0)
+        wae.fit(photos[0])
+    wae.fit(photos[0])
+    assert 200 < wae.sampler_.max_time <= 251
 
 
 def test_a_default_network_beside_the_users_never_convolves_over_channels(photos):
