@@ -200,9 +200,8 @@ class _Choices:
             given["batch_size"] = loaders_size  # the user's choice, so a resumed run compares it
             self.auto.discard("batch_size")
         usual = 256 if self.large else 128
-        usual = (
-            patches.choose_batch_size(self.code, self.kind, work, given) if self.patched else usual
-        )
+        if self.patched:
+            usual = patches.choose_batch_size(self.code, self.kind, work, given)
         self.batches = math.ceil(n / check_count("batch_size", self.settle("batch_size", usual)))
         epochs = math.ceil(round(300 * max(1, n / 300) ** 0.35) / self.batches)
         epochs = max(1, min(epochs, round(MOST_WORK / (n * work))))
@@ -257,7 +256,7 @@ class _Choices:
             decay = patches.choose_decay(n, check_positive("lr", given["lr"]))
         self.settle("weight_decay", 0.0 if self.own or warm_epochs else decay)
         noise = min(0.5, math.sqrt(spread.missed * min(1, 300 / n))) * spread.std
-        # Over a large patch it would average out, and drawing it takes a fifth of a step.
+        # Over a large patch it would average out, and it is slow to draw.
         idle = self.patched and self.kind.tiling(self.code).entries > patches.MOST_NOISY_ENTRIES
         self.settle("noise", 0.0 if self.own or self.large or idle else noise)
 

@@ -70,10 +70,7 @@ class Reshape(nn.Module):
 
 
 class Smooth(nn.Module):
-    """`passes` of the filter `[1, 2, 1] / 4` down and across images of `size`, ends repeated.
-
-    On so few channels a CPU multiplies by a matrix faster than it convolves.
-    """
+    """`passes` of the filter `[1, 2, 1] / 4` down and across images of `size`, ends repeated."""
 
     down: Tensor
     across: Tensor

@@ -110,11 +110,8 @@ class Basis(nn.Module):
 
     def __init__(self, tiling: Tiling, code: Shape, width: int) -> None:
         super().__init__()
-        self.tiling, self.kept, cells = (
-            tiling,
-            kept_components(tiling, code),
-            math.prod(tiling.grid),
-        )
+        self.tiling, self.kept = tiling, kept_components(tiling, code)
+        cells = math.prod(tiling.grid)
         count = max(min(tiling.entries, 2 * width), self.kept)
         zeros = {"mean": tiling.shape, "axes": (tiling.entries, count), "code_mean": code[:1]}
         for name, shape in zeros.items():

@@ -15,16 +15,7 @@ from .patch_flow import PatchFlow as PatchFlow  # `WAE` alone can build one
 from .semidiscrete import SemiDiscrete
 from .two_step import TwoStep
 
-__all__ = [
-    "GMM",
-    "Flow",
-    "MapFlow",
-    "Sampler",
-    "SemiDiscrete",
-    "TwoStep",
-    "make",
-    "names",
-]
+__all__ = ["GMM", "Flow", "MapFlow", "Sampler", "SemiDiscrete", "TwoStep", "make", "names"]
 
 REGISTRY: Registry[Sampler] = Registry(
     "sampler", {"gmm": GMM, "ae-ot": SemiDiscrete, "two-step": TwoStep, "flow": Flow}

@@ -10,7 +10,7 @@ from .precision import full_precision
 
 MOMENTUM = 0.9
 STRIDE = 4  # a step's singular values, over the rate that Adam has beside it
-# Each turn is `a x + b x^3 + c x^5` on the singular values. Five take [0.002, 1] to about 1.
+# Each turn is `a x + b x^3 + c x^5` on the singular values. Together they take them to about 1.
 POLYNOMIALS = (
     (4.0848, -6.8946, 2.9270),
     (3.9505, -6.3029, 2.6377),
